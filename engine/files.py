@@ -1,0 +1,65 @@
+"""Files and folders that appear whole or not at all."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import CodendError
+
+
+def _draft_of(path: Path) -> Path:
+    # Every Parquet reader passes over a name with a leading dot and another suffix.
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a draft to write, then flush it to disk and put it in `path`'s place."""
+    draft = _draft_of(path)
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Give a draft folder to fill, then name it `path`, which must be absent or empty."""
+    refuse_occupied(path)
+    draft = _draft_of(path.absolute())
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        if path.exists():
+            path.rmdir()
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def refuse_occupied(path: Path) -> None:
+    """Stop unless `path` is absent or an empty folder. A killed writer's drafts do not count."""
+    if path.exists() and (
+        not path.is_dir() or any(entry.suffix != ".draft" for entry in path.iterdir())
+    ):
+        raise CodendError(f"{path} already holds something else: choose a new or empty folder")
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CodendError(f"{path} is damaged ({error}): restore it from a copy") from None

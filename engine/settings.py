@@ -1,0 +1,45 @@
+"""How a run is carried out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .bundle import Bundle
+from .errors import CodendError
+from .shard import Shard
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `classify` and `Classifier`; each is the flag of the same name.
+
+    `model` and `mode` decide the answers. `cores` caps the CPU cores used for inference,
+    `audit` is the share of a fast run that is also scored exactly, and `image_timeout` is the
+    seconds that reading and measuring one image may take.
+    """
+
+    model: str | Path | Bundle | None = None
+    mode: str = "exact"
+    backend: str = "auto"
+    device: str = "auto"
+    cores: int | None = None
+    workers: int | None = None
+    batch_size: int | None = None
+    audit: float = 0.01
+    shard: tuple[int, int] = (0, 1)
+    ray: str | None = None
+    retry_failed: bool = False
+    image_timeout: float = 30.0
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("exact", "fast"):
+            raise CodendError(f"the mode must be exact or fast, not {self.mode}")
+        for name, most in (("cores", 1024), ("workers", 256), ("batch_size", 4096)):
+            value = getattr(self, name)
+            if value is not None and not 1 <= value <= most:
+                raise CodendError(f"{name.replace('_', ' ')} must be between 1 and {most}")
+        if not 0 <= self.audit <= 1:
+            raise CodendError("the audit is a share, between 0 and 1")
+        if not self.image_timeout > 0:
+            raise CodendError("the image timeout must be above 0 seconds")
+        if Shard(*self.shard).count > 1 and (self.ray or self.retry_failed):
+            raise CodendError("--shard cannot be combined with --ray or --retry-failed")

@@ -1,0 +1,39 @@
+"""Which files are images or containers, and how their names are written in ids."""
+
+from ..camera import is_side_file
+
+_IMAGES = (".jpeg", ".jpg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm")
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is an operating system's litter, such as `._a.jpeg`."""
+    return name.startswith((".", "__MACOSX", "@eaDir", "$RECYCLE.BIN"))
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_IMAGES) and not is_hidden(name) and not is_side_file(name)
+
+
+def printable(name: str) -> str:
+    r"""Write bytes that are not UTF-8 as `\xe9`, so that different names stay different."""
+    name = name.replace("\\x", "\\x5cx")
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def is_tar(name: str) -> bool:
+    return name.lower().endswith(_TARS)
+
+
+def is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
+
+
+def is_other_archive(name: str) -> bool:
+    """Whether a file may hold images in a packing that is not read."""
+    return name.lower().endswith((".7z", ".rar", ".tar.zst", ".tzst"))
+
+
+def join(folder: str, name: str) -> str:
+    """Extend an id. A folder's own id is empty, or an input's prefix, at the top of an input."""
+    return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"

@@ -1,0 +1,94 @@
+"""The one reader of the tables that users supply."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .errors import CodendError
+
+MAX_BYTES = 2 << 30
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 100
+
+Column = str | tuple[str, ...]
+
+
+def read_table(path: Path, required: Sequence[Column]) -> pa.Table:
+    """Read CSV, TSV or Parquet as columns of trimmed text, empty where a cell is.
+
+    The header is the first row that names every `required` column; a tuple gives a column's name
+    and its other accepted names. Names come back in lower case, with underscores for spaces.
+    """
+    names = [(column,) if isinstance(column, str) else column for column in required]
+    if not path.is_file():
+        raise CodendError(f"{path} is not a file")
+    if path.stat().st_size > MAX_BYTES:
+        raise CodendError(f"{path} is above the limit of {MAX_BYTES >> 30} GiB for a table")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise CodendError(f"{path} is a workbook: save the sheet as CSV UTF-8")
+    try:
+        reader = _read_parquet if path.suffix.lower() == ".parquet" else _read_text
+        table = reader(path, names)
+    except UnicodeDecodeError:
+        raise CodendError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+    except (csv.Error, pa.ArrowInvalid) as error:
+        raise CodendError(f"{path} cannot be read as a table: {error}") from None
+    if table is None:
+        wanted = ", ".join(" or ".join(name) for name in names)
+        raise CodendError(f"{path} has no header row with the columns: {wanted}")
+    repeated = {name for name in table.column_names if table.column_names.count(name) > 1}
+    if repeated:
+        raise CodendError(f"{path} has two columns named {min(repeated)}: remove one")
+    return table
+
+
+def _header(cells: Iterable[str], required: list[tuple[str, ...]]) -> list[str] | None:
+    header = ["_".join(cell.lower().split()) for cell in cells]
+    for names in required:
+        found = next((name for name in names if name in header), None)
+        if found is None:
+            return None
+        header[header.index(found)] = names[0]
+    return header
+
+
+def _read_parquet(path: Path, required: list[tuple[str, ...]]) -> pa.Table | None:
+    schema = pq.read_schema(path)
+    table = pq.read_table(path, columns=[f.name for f in schema if not pa.types.is_nested(f.type)])
+    header = _header(table.column_names, required)
+    if header is None:
+        return None
+    return pa.table([c.cast(pa.string()).fill_null("") for c in table.columns], names=header)
+
+
+def _read_text(path: Path, required: list[tuple[str, ...]]) -> pa.Table | None:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number, line in enumerate(islice(file, _TITLE_ROWS), start=1):
+            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                if header := _header(cells, required):
+                    return _read_rows(path, file, separator, header, number)
+    return None
+
+
+def _read_rows(
+    path: Path, lines: Iterable[str], separator: str, header: list[str], above: int
+) -> pa.Table:
+    columns: list[list[str]] = [[] for _ in header]
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
+    for row in rows:
+        cells = [cell.strip() for cell in row]
+        if any(cells[len(header) :]):
+            raise CodendError(
+                f"{path}, line {above + rows.line_num}, has more cells than the header: "
+                f"put quotes around text that contains {separator!r}"
+            )
+        if any(cells):
+            for column, cell in zip(columns, cells + [""] * len(header), strict=False):
+                column.append(cell)
+    named = [i for i, name in enumerate(header) if name]
+    return pa.table([pa.array(columns[i], pa.string()) for i in named], [header[i] for i in named])

@@ -1,0 +1,7 @@
+"""Compiled functions from arrays to arrays. No I/O."""
+
+from .columns import DESCRIPTORS
+from .descriptors import describe
+from .histogram import hellinger, histogram
+
+__all__ = ["DESCRIPTORS", "describe", "hellinger", "histogram"]
