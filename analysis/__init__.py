@@ -1,0 +1,1 @@
+"""Runs and tables in; figures and reports out. Needs no model and no torch."""

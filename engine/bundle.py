@@ -1,11 +1,11 @@
 """A model ready to run: a folder whose files are checked against its manifest.
 
-    manifest.json          see `Manifest`
-    <graph>.onnx           `images` uint8 (N, size, size, 3) and `views` int64 (V,)
-                           to `log_scores` float32 (N, V, classes)
-    <member>.safetensors   the weights, read by the member's graph and by torch alike
-    check.npz              drawn `images`, and eager torch's log-scores under each member's name
-    reference/             optional; see `reference.py`
+manifest.json          see `Manifest`
+<graph>.onnx           `images` uint8 (N, size, size, 3) and `views` int64 (V,)
+                       to `log_scores` float32 (N, V, classes)
+<member>.safetensors   the weights, read by the member's graph and by torch alike
+check.npz              drawn `images`, and eager torch's log-scores under each member's name
+reference/             optional; see `reference.py`
 """
 
 import hashlib
@@ -48,7 +48,7 @@ class Bundle:
         if self.manifest.fast is None:
             raise CodendError(
                 f"{self.path} is not calibrated for fast mode: "
-                f"run codend calibrate {self.path} IMAGES -o NEW_BUNDLE"
+                f"run codend export {self.path} --reference IMAGES -o NEW_BUNDLE"
             )
         return self.manifest.fast.stages
 

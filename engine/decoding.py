@@ -57,7 +57,9 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 2:
         pixels = pixels[:, :, None]
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
-        raise UnreadableImage(f"shape {pixels.shape} is not (height, width) with 1, 3 or 4 channels")
+        raise UnreadableImage(
+            f"shape {pixels.shape} is not (height, width) with 1, 3 or 4 channels"
+        )
     _check_size(pixels.shape[1], pixels.shape[0])
     if pixels.itemsize == 2:
         pixels = pixels >> 8

@@ -134,7 +134,11 @@ def serve() -> None:
     """The worker's side: measure each list of contents that arrives."""
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not write into the replies
-    with suppress(EOFError, OSError, pickle.UnpicklingError), replies, open(os.devnull, "w") as null:
+    with (
+        suppress(EOFError, OSError, pickle.UnpicklingError),
+        replies,
+        open(os.devnull, "w") as null,
+    ):
         preprocessing, timeout = pickle.load(requests)
         # The first call may compile the kernels, which must not count against an image's time.
         measure([np.zeros((300, 300, 3), np.uint8)], preprocessing)

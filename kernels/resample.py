@@ -73,7 +73,7 @@ def _weigh(before: int, after: int, lanczos: bool) -> tuple[np.ndarray, np.ndarr
     stretch = max(scale, 1.0)
     support = (3.0 if lanczos else 1.0) * stretch
     spans = np.empty((after, 2), np.int64)
-    weights = np.zeros((after, int(math.ceil(support)) * 2 + 1), np.int32)
+    weights = np.zeros((after, math.ceil(support) * 2 + 1), np.int32)
     exact = np.empty(weights.shape[1])
     for i in range(after):
         centre = (i + 0.5) * scale
@@ -115,7 +115,7 @@ def _transpose(rows: np.ndarray) -> np.ndarray:
 def _filter_rows(
     rows: np.ndarray, offset: int, spans: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, int]:
-    """Filter rows that start at `offset` amid zeros: the outputs they reach, and the first's index."""
+    """Filter rows that lie at `offset` amid zeros. Gives the outputs reached, and their offset."""
     end, length = offset + rows.shape[0], rows.shape[1]
     first, last = 0, len(spans)
     while spans[first, 1] <= offset:

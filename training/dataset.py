@@ -34,4 +34,6 @@ def load_dataset(
             targets.append(classes.index(str(image.label)))
         except UnreadableImage as error:
             log.warning("Left out %s: %s", image.id, error)
-    return Dataset(torch.from_numpy(pixels[: len(targets)]), torch.tensor(targets, dtype=torch.long))
+    return Dataset(
+        torch.from_numpy(pixels[: len(targets)]), torch.tensor(targets, dtype=torch.long)
+    )

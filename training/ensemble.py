@@ -1,10 +1,10 @@
 """Train an ensemble into a folder that `codend export` reads with no further flags.
 
-    model.json               classes, recipe, and where the images are
-    split.csv                id, label, split
-    member-N.safetensors     a finished member's weights
-    member-N.json            its figures, epoch by epoch
-    member-N.checkpoint      only while it trains
+model.json               classes, recipe, and where the images are
+split.csv                id, label, split
+member-N.safetensors     a finished member's weights
+member-N.json            its figures, epoch by epoch
+member-N.checkpoint      only while it trains
 """
 
 import csv
@@ -79,5 +79,8 @@ def _open_folder(
         refuse_occupied(output)
         output.mkdir(parents=True, exist_ok=True)
     write_json(output / "model.json", {**model, "images": str(labelled.resolve())})
-    with atomic(output / "split.csv") as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with (
+        atomic(output / "split.csv") as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+    ):
         csv.writer(file).writerows([("id", "label", "split"), *rows])

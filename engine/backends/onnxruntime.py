@@ -25,7 +25,9 @@ class OnnxRuntime:
 
     def __init__(self, bundle: Bundle, graphs: Collection[str], settings: Settings) -> None:
         if settings.device not in ("auto", "cpu"):
-            raise CodendError(f"ONNX Runtime has no device {settings.device} here: use --device cpu")
+            raise CodendError(
+                f"ONNX Runtime has no device {settings.device} here: use --device cpu"
+            )
         manifest = bundle.manifest
         image = len(manifest.views) * manifest.preprocessing.size**2
         self.batch_size = settings.batch_size or max(1, _PIXELS // image)

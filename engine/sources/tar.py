@@ -54,7 +54,9 @@ def _members(file: IO[bytes]) -> Generator[Packed, None, None]:
             cast(Any, tar).members.clear()  # or it keeps every header
             lost, expected = lost + member.offset - expected, tar.offset
             if not member.isdir():
-                yield Packed(member.name, member.size, partial(_read, stream, member), _link(member))
+                yield Packed(
+                    member.name, member.size, partial(_read, stream, member), _link(member)
+                )
             stream.noise = False
     except tarfile.TarError as error:
         raise Damage(error) from None

@@ -37,7 +37,10 @@ class Zip(Container):
         return sum(is_image(member.name) for member in self.members())
 
     def _salvage(self) -> Iterator[Packed]:
-        with open(self.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m:
+        with (
+            open(self.path, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m,
+        ):
             at = m.find(b"PK\3\4")
             while 0 <= at <= len(m) - _HEADER.size:
                 flags, method, crc, packed, size, named, extra = _HEADER.unpack_from(m, at)

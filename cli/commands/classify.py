@@ -1,0 +1,91 @@
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import options
+from ..console import print_json
+from ..summary import print_summary, warn_of_audit
+
+
+def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise click.BadParameter("give I/N, with I counted from 0 to N - 1")
+    return int(match[1]), int(match[2])
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
+@click.option(
+    "-o", "--output", required=True, type=options.PATH, metavar="RUN", help="The run's folder."
+)
+@options.model
+@click.option(
+    "--mode",
+    type=click.Choice(["exact", "fast"]),
+    default="exact",
+    show_default=True,
+    help="Fast spends passes only where they can change the answer.",
+)
+@options.backend
+@options.device
+@click.option(
+    "--cores",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="CPU cores for inference. [default: all]",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Processes that decode and measure images.",
+)
+@options.batch_size
+@click.option(
+    "--audit",
+    type=click.FloatRange(0, 1),
+    default=0.01,
+    show_default=True,
+    metavar="SHARE",
+    help="In fast mode, the share of images that the full ensemble checks.",
+)
+@click.option(
+    "--shard", default="0/1", callback=_shard, metavar="I/N", help="Do part I of N, counted from 0."
+)
+@click.option("--ray", metavar="ADDRESS|local", help="Spread the run over a Ray cluster.")
+@click.option("--retry-failed", is_flag=True, help="Try the images that have error rows again.")
+@click.option(
+    "--image-timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=30.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="Give up on an image that takes longer to read and decode.",
+)
+@options.as_json
+def classify(inputs: tuple[Path, ...], output: Path, as_json: bool, **settings: Any) -> None:
+    """Classify folders, tars and zips of images into Parquet.
+
+    The same command continues a run that was stopped, and takes up what is new in the archive.
+
+    \b
+    Example:
+      codend classify archive/ -o run --mode fast
+    """
+    from ... import engine
+    from ..progress import showing_progress
+
+    if settings["shard"][1] > 1 and (settings["ray"] or settings["retry_failed"]):
+        raise click.UsageError("--shard cannot be combined with --ray or --retry-failed")
+    with showing_progress() as report:
+        summary = engine.classify(inputs, output, progress=report, **settings)
+    if as_json:
+        print_json(summary)
+    else:
+        print_summary(output, summary)
+    warn_of_audit(summary.audit)
+    if summary.complete and summary.failed and not summary.images:
+        raise click.ClickException(f"no image could be read: {next(iter(summary.reasons))}")

@@ -1,0 +1,74 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from .. import options
+from ..console import print_facts, print_json
+from ..summary import print_summary, warn_of_audit
+
+if TYPE_CHECKING:
+    from ...engine import Bundle
+
+
+@click.command()
+@click.argument("path", metavar="[BUNDLE|RUN]", required=False, type=options.PATH)
+@options.as_json
+def info(path: Path | None, as_json: bool) -> None:
+    """Describe this machine and the built-in model, a bundle, or a run.
+
+    \b
+    Example:
+      codend info run
+    """
+    from ...engine import open_bundle, open_run
+
+    if path is None:
+        _show_machine(as_json)
+    elif (path / "run.json").exists():
+        summary = open_run(path).summary()
+        print_json(summary) if as_json else print_summary(path, summary)
+        warn_of_audit(summary.audit)
+    elif (path / "manifest.json").exists():
+        bundle = open_bundle(path)
+        print_json(bundle.manifest.to_json()) if as_json else print_bundle(bundle)
+    else:
+        raise click.ClickException(f"{path} is neither a bundle nor a run")
+
+
+def _show_machine(as_json: bool) -> None:
+    from ...engine import open_bundle
+    from ...engine.machine import describe_machine
+
+    machine, bundle = describe_machine(), open_bundle()
+    if as_json:
+        print_json({**machine, "built_in_model": bundle.path})
+        return
+    print_facts(
+        [
+            ("System", f"{machine['system']}, Python {machine['python']}"),
+            ("Processor", f"{machine['processor']}, {machine['cores']} cores"),
+            ("Memory", f"{machine['memory_gb']} GB"),
+            *((name, version or "not installed") for name, version in machine["packages"].items()),
+        ]
+    )
+    click.echo("\nThe built-in model:")
+    print_bundle(bundle)
+
+
+def print_bundle(bundle: "Bundle") -> None:
+    manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
+    fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
+    fast = manifest.fast and f"calibrated for {manifest.fast.agreement:.1%} agreement"
+    print_facts(
+        [
+            ("Bundle", f"{manifest.name}, at {bundle.path}"),
+            ("Members", ", ".join(member.architecture.name for member in manifest.members)),
+            ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),
+            ("Input", f"{fit}, resized to {recipe.size}"),
+            ("Parity", f"within {max(manifest.parity['errors'].values()):.1e} of eager torch"),
+            ("Reference", "yes" if (bundle.path / "reference").exists() else "none"),
+            ("Fast mode", fast or "not calibrated"),
+            ("Classes", f"{len(manifest.classes)}: {', '.join(manifest.classes)}"),
+        ]
+    )

@@ -1,0 +1,35 @@
+"""Flags that mean the same in every command."""
+
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+model = click.option(
+    "--model",
+    type=PATH,
+    metavar="BUNDLE",
+    help="The model. [default: the built-in ZooLake ensemble]",
+)
+backend = click.option(
+    "--backend",
+    type=click.Choice(["auto", "onnxruntime"]),
+    default="auto",
+    show_default=True,
+    help="The runtime. One that is asked for and missing is an error.",
+)
+device = click.option(
+    "--device",
+    default="auto",
+    show_default=True,
+    metavar="auto|cpu|cuda|cuda:N",
+    help="Where to run.",
+)
+batch_size = click.option(
+    "--batch-size",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Images in one call of a member.",
+)

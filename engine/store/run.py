@@ -1,0 +1,60 @@
+"""Reading a run. Needs no model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.dataset as ds
+
+from ..errors import CodendError
+from ..files import read_json
+from .parts import list_parts
+from .rows import SCHEMAS
+from .summary import Summary, summarise
+
+FORMAT = "codend run"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder and its `run.json`. The tables are lazy: call `.to_table()` to load one."""
+
+    path: Path
+    header: dict[str, Any]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """In the order of the `scores` column."""
+        return tuple(self.header["classes"])
+
+    @property
+    def mode(self) -> str:
+        return self.header["mode"]
+
+    def predictions(self) -> ds.Dataset:
+        return self._table("predictions")
+
+    def errors(self) -> ds.Dataset:
+        return self._table("errors")
+
+    def samples(self) -> ds.Dataset:
+        return self._table("samples")
+
+    def summary(self) -> Summary:
+        """The run as it stands now, from its parts' footers."""
+        return summarise(self.path, self.header)
+
+    def _table(self, name: str) -> ds.Dataset:
+        parts = [str(part) for part in list_parts(self.path / name)]
+        return ds.dataset(parts, schema=SCHEMAS[name], format="parquet")
+
+
+def open_run(path: str | Path) -> Run:
+    path = Path(path)
+    header = read_json(path / "run.json") if (path / "run.json").is_file() else None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise CodendError(f"{path} is not a run: codend classify makes one")
+    if header.get("version") != VERSION:
+        raise CodendError(f"{path} has format version {header.get('version')}: upgrade codend")
+    return Run(path, header)

@@ -1,0 +1,94 @@
+"""The bundle's `reference/` folder, from training-like images."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..engine.bundle import Bundle
+from ..engine.classifier import Classifier
+from ..engine.errors import CodendError
+from ..engine.labels import LabelledImage, read_class_folders
+from ..engine.measuring import Measured, measure
+from ..engine.preprocessing import Preprocessing
+from ..engine.reference import BINS, Profile
+from ..engine.shard import stable_hash
+from ..engine.store.rows import RESULTS, measurement_columns
+from ..engine.streams import batched
+from ..engine.tables import read_table
+
+log = logging.getLogger(__name__)
+
+MAX_TRAINING = 20_000
+MAX_HELD_OUT = 5_000
+
+
+@dataclass(frozen=True)
+class ReferenceImages:
+    """`training` makes the profile, and `held_out` shows how far like images fall from it."""
+
+    training: list[LabelledImage]
+    held_out: list[LabelledImage]
+
+
+def choose_images(
+    folder: Path, classes: Sequence[str], split: Path | None = None
+) -> ReferenceImages:
+    """A training split's train and val; with none, a third of the images are held out."""
+    images = sorted(read_class_folders(folder), key=lambda image: stable_hash(image.id, b"sample"))
+    strangers = {image.label for image in images} - set(classes)
+    if len(strangers) < len({image.label for image in images}) and strangers - {None}:
+        names = ", ".join(sorted(filter(None, strangers))[:5])
+        log.warning("Folders that are not classes count as unlabelled: %s", names)
+    images = [
+        LabelledImage(i.id, i.path, None if i.label in strangers else i.label) for i in images
+    ]
+    if split:
+        table = read_table(split, ["id", "split"]).to_pydict()
+        parts = dict(zip(table["id"], table["split"], strict=True))
+        training, held_out = ([i for i in images if parts.get(i.id) == p] for p in ("train", "val"))
+    else:
+        cut = min(len(images) // 3, MAX_HELD_OUT)
+        training, held_out = images[cut:], images[:cut]
+    if len(training) < 2 * BINS or not held_out:
+        raise CodendError(f"{folder} has too few images for a reference: give at least {3 * BINS}")
+    return ReferenceImages(training[:MAX_TRAINING], held_out[:MAX_HELD_OUT])
+
+
+def write_reference(bundle: Bundle, images: ReferenceImages) -> None:
+    preprocessing, folder = bundle.manifest.preprocessing, bundle.path / "reference"
+    folder.mkdir()
+    training, extents, descriptors = [], [], []
+    for chunk, measured in measure_readable(images.training, preprocessing):
+        training += chunk
+        extents.append(measured.extents)
+        descriptors.append(measured.descriptors)
+    descriptors = np.concatenate(descriptors)
+    Profile.fit(descriptors).save(folder)
+    columns = measurement_columns(np.concatenate(extents), descriptors)
+    _write(folder / "training.parquet", training, pa.table(columns, RESULTS.names[-len(columns) :]))
+
+    held_out = [i for chunk, _ in measure_readable(images.held_out, preprocessing) for i in chunk]
+    log.info("Scoring %d held-out images", len(held_out))
+    with Classifier(bundle) as classifier:
+        _write(folder / "held_out.parquet", held_out, classifier.predict(i.path for i in held_out))
+
+
+def measure_readable(
+    images: list[LabelledImage], preprocessing: Preprocessing
+) -> Iterator[tuple[list[LabelledImage], Measured]]:
+    """Chunk by chunk. Unreadable images are named and left out."""
+    for chunk in batched(images, 64):
+        measured = measure([str(image.path) for image in chunk], preprocessing)
+        for position, reason in measured.failures.items():
+            log.warning("Left out %s: %s", chunk[position].id, reason)
+        yield [image for i, image in enumerate(chunk) if i not in measured.failures], measured
+
+
+def _write(path: Path, images: list[LabelledImage], rows: pa.Table) -> None:
+    rows = rows.add_column(0, "truth", pa.array([image.label for image in images], pa.string()))
+    pq.write_table(rows, path, compression="zstd", use_dictionary=["truth", "label", "stage"])

@@ -1,0 +1,71 @@
+import os
+from pathlib import Path
+
+import pytest
+from archives import class_files, write_files
+from click.testing import CliRunner
+from hypothesis import settings
+
+from codend.cli import main
+
+settings.register_profile("codend", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("codend")
+
+TINY_RECIPE = """
+members = 2
+epochs = 12
+batch_size = 16
+rate = 1e-2
+pretrained = false
+
+[architecture]
+name = "resnet10t"
+stages = 1
+
+[preprocessing]
+canvas = 96
+size = 32
+"""
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real images and instrument files."""
+    if not os.environ.get("CODEND_TEST_DATA"):
+        pytest.skip("CODEND_TEST_DATA does not name the folder of real data")
+    return Path(os.environ["CODEND_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    """100 drawn images in 5 class folders."""
+    return write_files(tmp_path_factory.mktemp("labelled"), class_files())
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    path.write_text(TINY_RECIPE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(labelled, tiny_recipe, tmp_path_factory):
+    """A `codend train` folder of two tiny members."""
+    from codend.training import train
+
+    return train(labelled, tmp_path_factory.mktemp("trained"), recipe=tiny_recipe)
+
+
+@pytest.fixture(scope="session")
+def tiny(trained, tmp_path_factory):
+    """The path of their bundle, with a reference."""
+    from codend.export import export
+
+    return export(trained, tmp_path_factory.mktemp("bundles") / "tiny").path
+
+
+@pytest.fixture
+def codend():
+    """Run a command in this process. A traceback fails the test."""
+    return lambda *words: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
