@@ -3,6 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# The dataset-shift paper's names for its eight timm models.
+SHORT_NAMES: dict[str, str] = {
+    "mobilenet": "mobilenetv3_large_100.miil_in21k_ft_in1k",
+    "densenet": "densenet161.tv_in1k",
+    "efficientnetb2": "tf_efficientnet_b2.ns_jft_in1k",
+    "efficientnetb7": "tf_efficientnet_b7.ns_jft_in1k",
+    "deit": "deit_base_distilled_patch16_224.fb_in1k",
+    "vit": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+    "swin": "swin_base_patch4_window7_224.ms_in22k_ft_in1k",
+    "beit": "beit_base_patch16_224.in22k_ft_in22k_in1k",
+}
+
 
 @dataclass(frozen=True)
 class Architecture:
