@@ -110,7 +110,7 @@ class Cascade(Generic[T]):
         self._tickets.append(_Ticket(owner, slots, time.monotonic()))
 
     def _launch(self, lanes: ThreadPoolExecutor, partial: bool) -> bool:
-        """Start one batch: a full one from the deepest stage, or one that the oldest chunk needs."""
+        """Start one batch: the deepest stage's full one, or one that the oldest chunk needs."""
         for number in reversed(range(len(self._stages))):
             waiting, size = self._waiting[number], self._batches[number]
             if len(waiting) >= size or (partial and self._holds_oldest(waiting)):

@@ -106,7 +106,7 @@ def _flow(
                 behind.call(writer.add, chunk, measured, answers)
                 meter.advance(chunk)
         finally:
-            # Ctrl-C lands in this thread, never halfway through the writer's, which saves all it has.
+            # Ctrl-C lands in this thread, never inside the writer, which saves all it has.
             behind.call(writer.commit)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx
 import torch
 from onnx import TensorProto, helper
+from onnxscript import optimizer
 
 from ..engine.module import MemberModule
 
@@ -46,6 +47,10 @@ def trace(module: MemberModule) -> onnx.ModelProto:
             verbose=False,
         )
     assert program is not None
+    # Small constants alone are folded. Left as it is, the zero bias of each convolution depends on
+    # the input's type. That stops ONNX Runtime from fusing batch norm, at a quarter of its speed.
+    optimizer.fold_constants(program.model, input_size_limit=16, output_size_limit=16)
+    optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     # Stack traces would put the exporting machine's paths into the bundle.
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input):
