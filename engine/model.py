@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from .backends import open_backend
 from .backends.check import check_backend
+from .backends.int8 import open_with_int8
 from .bundle import Bundle
 from .cascade import MAX_CHUNK, Cascade
 from .scoring import Answers, count_passes
@@ -24,7 +24,7 @@ class Model:
         self.bundle, self.stages = bundle, bundle.stages(settings.mode)
         stages = (*self.stages, bundle.manifest.exact)
         graphs = dict.fromkeys(graph for stage in stages for graph in stage.passes)
-        self.backend = open_backend(bundle, graphs, settings)
+        self.backend = open_with_int8(bundle, graphs, settings)
         try:
             images = check_backend(self.backend, bundle) / count_passes(self.stages[0])
         except BaseException:
