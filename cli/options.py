@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 PATH = click.Path(path_type=Path, readable=False)
+PRECISION = click.Choice(["fp32", "fp16", "bf16"])
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 model = click.option(
@@ -15,7 +16,7 @@ model = click.option(
 )
 backend = click.option(
     "--backend",
-    type=click.Choice(["auto", "onnxruntime"]),
+    type=click.Choice(["auto", "onnxruntime", "torch", "tensorrt"]),
     default="auto",
     show_default=True,
     help="The runtime. One that is asked for and missing is an error.",
@@ -25,7 +26,7 @@ device = click.option(
     default="auto",
     show_default=True,
     metavar="auto|cpu|cuda|cuda:N",
-    help="Where to run.",
+    help="Where to run. cuda is every GPU, and cuda:0,2 is two of them.",
 )
 batch_size = click.option(
     "--batch-size",

@@ -1,15 +1,28 @@
 """What this computer has to offer."""
 
+import ctypes
 import os
 import platform
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-_PACKAGES = ("codend", "numba", "onnxruntime", "pyarrow", "torch", "timm", "tensorrt", "ray")
+_PACKAGES = (
+    "codend",
+    "numba",
+    "onnxruntime",
+    "pyarrow",
+    "torch",
+    "timm",
+    "tensorrt",
+    "pycuda",
+    "ray",
+)
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
 
 
 def usable_cores() -> int:
@@ -19,12 +32,46 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+@dataclass(frozen=True)
+class Gpu:
+    """`number` is CUDA's, as in `cuda:N`. `capability` is the compute capability."""
+
+    number: int
+    name: str
+    capability: tuple[int, int]
+    memory_gb: float
+
+
+def find_gpus() -> list[Gpu]:
+    """The NVIDIA GPUs that this process may use, asked of the driver: no framework is loaded."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return []
+    count = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    gpus = []
+    for number in range(count.value):
+        device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
+        driver.cuDeviceGet(ctypes.byref(device), number)
+        driver.cuDeviceGetName(name, len(name), device)
+        driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
+        driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+        capability = major.value, minor.value
+        gpus.append(Gpu(number, name.value.decode(), capability, round(memory.value / 1e9, 1)))
+    return gpus
+
+
 def describe_machine() -> dict[str, Any]:
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "processor": _processor(),
         "cores": usable_cores(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "gpus": [asdict(gpu) for gpu in find_gpus()],
         "python": platform.python_version(),
         "packages": {name: _version(name) for name in _PACKAGES},
     }

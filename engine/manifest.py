@@ -10,6 +10,8 @@ from .preprocessing import Preprocessing
 FORMAT = "codend bundle"
 VERSION = 1
 
+PRECISIONS = ("fp32", "fp16", "bf16")
+
 Mean = Literal["geometric", "arithmetic"]
 
 
@@ -77,6 +79,8 @@ class Manifest:
         check_classes(self.classes)
         if self.mean not in ("geometric", "arithmetic"):
             raise CodendError(f"the mean must be geometric or arithmetic, not {self.mean}")
+        if self.precision not in PRECISIONS:
+            raise CodendError(f"the precision must be one of {', '.join(PRECISIONS)}")
         if not self.members or not self.views:
             raise CodendError("a bundle needs at least one member and one view")
 
@@ -85,6 +89,10 @@ class Manifest:
         """Every member on every view."""
         views = list(range(len(self.views)))
         return Stage("exact", {member.name: views for member in self.members}, fresh=True)
+
+    def precision_of(self, graph: str) -> str:
+        """Members run in the bundle's precision; fast mode's own graphs, as they are stored."""
+        return self.precision if graph in self.exact.passes else "fp32"
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "version": VERSION, **asdict(self)}

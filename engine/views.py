@@ -9,6 +9,8 @@ from .errors import CodendError
 from .manifest import View
 
 MAX_ROTATIONS = 72
+# At 45° a diagonal falls exactly between two pixels. This much of a pixel settles which it shows.
+TIE_BREAK = 1e-7
 
 
 def equally_spaced(rotations: int, flips: bool = False) -> tuple[View, ...]:
@@ -28,8 +30,10 @@ def view_table(views: Sequence[View], side: int) -> np.ndarray:
     table = []
     for view in views:
         cos, sin = math.cos(math.radians(view.angle)), math.sin(math.radians(view.angle))
-        column = np.rint((x * cos - y * sin) * (-1 if view.flip else 1) + centre)
-        row = np.rint(x * sin + y * cos + centre)
+        column = np.rint(x * cos - y * sin + centre + TIE_BREAK)
+        row = np.rint(x * sin + y * cos + centre + TIE_BREAK)
+        if view.flip:
+            column = side - 1 - column
         inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
         table.append(np.where(inside, row * side + column, side * side).ravel())
     return np.array(table, np.int32)

@@ -1,21 +1,31 @@
 """From checkpoints to a bundle, which appears only once it has passed its checks."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..engine.backends import choose_backend, open_backend
+from ..engine.backends.check import largest_error
 from ..engine.bundle import Bundle, open_bundle, seal
+from ..engine.errors import CodendError
 from ..engine.files import atomic_folder
-from ..engine.manifest import Manifest, Mean, Member
+from ..engine.manifest import PRECISIONS, Manifest, Mean, Member, View
 from ..engine.preprocessing import Preprocessing
+from ..engine.settings import Settings
 from ..engine.views import equally_spaced
-from .checkpoints import Ensemble, read_ensemble
+from .checkpoints import Ensemble
+from .classes import read_classes
+from .layouts import read_ensemble
 from .members import write_member
 from .parity import TOLERANCE, check_images
+from .precision import write_narrowed
 from .reference import ReferenceImages, choose_images, write_reference
 
 log = logging.getLogger(__name__)
@@ -25,55 +35,96 @@ def export(
     checkpoints: str | Path | Sequence[str | Path],
     output: str | Path,
     *,
+    name: str | None = None,
     reference: str | Path | None = None,
     rotations: int | None = None,
+    flips: bool | None = None,
     mean: Mean | None = None,
-    arch: str | None = None,
-    classes: Sequence[str] | None = None,
-    preprocessing: Preprocessing | None = None,
+    precision: str | None = None,
+    tensorrt: bool = False,
+    arch: str | Sequence[str] = (),
+    classes: str | Path | Sequence[str] | None = None,
+    stage: str | None = None,
+    preprocessing: Preprocessing | Mapping[str, Any] | None = None,
 ) -> Bundle:
-    """Make a bundle from a `codend train` folder, or from timm weights with `arch` and `classes`.
+    """Make a bundle from model folders, weight files or another bundle.
 
-    `reference` is a folder of training-like images, in class folders or not, to measure shift
-    against. What is left as None comes from the checkpoints, or else from the paper.
+    The options are the command's flags. What is left out comes from the checkpoints, or else from
+    the paper. `classes` is a list or a file; `preprocessing` is whole, or the fields to change.
+    `reference` is a folder of training-like images, in class folders or not.
     """
     paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
-    output = Path(output)
-    ensemble = read_ensemble([Path(path) for path in paths], arch, classes)
+    paths, output = [Path(path) for path in paths], Path(output)
+    if tensorrt:
+        choose_backend(Settings(backend="tensorrt"))  # so that it is missed before the long work
+    ensemble = read_ensemble(
+        paths,
+        [arch] if isinstance(arch, str) else arch,
+        read_classes(Path(classes)) if isinstance(classes, str | Path) else classes,
+        stage,
+        asdict(preprocessing) if isinstance(preprocessing, Preprocessing) else preprocessing,
+    )
+    versions = {package: version(package) for package in ("codend", "torch", "timm")}
     manifest = Manifest(
-        name=output.resolve().name,
+        name=name or output.resolve().name,
         classes=ensemble.classes,
-        preprocessing=preprocessing or ensemble.preprocessing,
+        preprocessing=ensemble.preprocessing,
         members=tuple(
-            Member(f"member-{number}", checkpoint.architecture)
+            Member(f"member-{number}", checkpoint.architecture, checkpoint.input_size)
             for number, checkpoint in enumerate(ensemble.members, start=1)
         ),
-        views=equally_spaced(ensemble.rotations if rotations is None else rotations),
+        views=_views(ensemble.views, rotations, flips),
         mean=mean or ensemble.mean,
-        provenance={
-            **ensemble.provenance,
-            "versions": {name: version(name) for name in ("codend", "torch", "timm")},
-        },
+        precision=precision or ("fp16" if tensorrt else ensemble.precision),
+        provenance={**ensemble.provenance, "versions": versions},
     )
     images = _reference_images(ensemble, reference)
     with atomic_folder(output) as folder:
         bundle = seal(folder, _write_members(folder, manifest, ensemble))
+        bundle = seal(folder, _check_precision(bundle))
         if images:
             write_reference(bundle, images)
-            seal(folder, bundle.manifest)
-    return open_bundle(output)
+        elif not _keep_reference(paths, bundle):
+            log.warning("With no --reference, the bundle cannot measure shift or run in fast mode")
+        seal(folder, bundle.manifest)
+    bundle = open_bundle(output)
+    if tensorrt:
+        _build_engines(bundle)
+    return bundle
+
+
+def _views(stored: tuple[View, ...], rotations: int | None, flips: bool | None) -> tuple[View, ...]:
+    return equally_spaced(
+        len({view.angle for view in stored}) if rotations is None else rotations,
+        any(view.flip for view in stored) if flips is None else flips,
+    )
 
 
 def _write_members(folder: Path, manifest: Manifest, ensemble: Ensemble) -> Manifest:
     check = {"images": check_images(manifest.preprocessing)}
-    errors = {}
+    errors, bundle = {}, Bundle(folder, manifest)
     for member, checkpoint in zip(manifest.members, ensemble.members, strict=True):
         log.info("Exporting %s as %s", checkpoint.path, member.name)
         check[member.name], errors[member.name] = write_member(
             folder, manifest, member, checkpoint, check["images"]
         )
+        # They hold no weights, so all are written, and `codend verify` can try each.
+        for precision in PRECISIONS[1:]:
+            write_narrowed(
+                bundle.graph(member.name), precision, bundle.graph(member.name, precision)
+            )
     np.savez_compressed(folder / "check.npz", allow_pickle=False, **check)
     return replace(manifest, parity={"tolerance": TOLERANCE, "errors": errors})
+
+
+def _check_precision(bundle: Bundle) -> Manifest:
+    """Refuse a 16-bit bundle that strays from eager torch even on the CPU."""
+    manifest = bundle.manifest
+    if manifest.precision == "fp32":
+        return manifest
+    with closing(open_backend(bundle, manifest.exact.passes, Settings(device="cpu"))) as backend:
+        error = largest_error(backend, bundle, manifest.exact.passes, count=5)
+    return replace(manifest, parity={**manifest.parity, manifest.precision: error})
 
 
 def _reference_images(ensemble: Ensemble, reference: str | Path | None) -> ReferenceImages | None:
@@ -81,5 +132,30 @@ def _reference_images(ensemble: Ensemble, reference: str | Path | None) -> Refer
         return choose_images(Path(reference), ensemble.classes)
     if ensemble.images and ensemble.images.is_dir():
         return choose_images(ensemble.images, ensemble.classes, ensemble.split)
-    log.warning("With no --reference, the bundle cannot measure shift or run in fast mode")
     return None
+
+
+def _keep_reference(paths: list[Path], bundle: Bundle) -> bool:
+    """A bundle's reference still holds for a copy that differs only in name or precision."""
+    if len(paths) > 1 or not (paths[0] / "manifest.json").is_file():
+        return False
+    old, new = open_bundle(paths[0]), bundle.manifest
+    alike = Bundle(old.path, replace(old.manifest, precision=new.precision))
+    if alike.fingerprint("exact") != bundle.fingerprint("exact"):
+        return False
+    if not (old.path / "reference").is_dir():
+        return False
+    shutil.copytree(old.path / "reference", bundle.path / "reference")
+    if old.manifest.fast:
+        log.warning("Fast mode is not carried over: give --reference to calibrate it again")
+    return True
+
+
+def _build_engines(bundle: Bundle) -> None:
+    manifest = bundle.manifest
+    student = [manifest.fast.student] if manifest.fast and manifest.fast.student else []
+    graphs = [member.name for member in (*manifest.members, *student)]
+    try:
+        open_backend(bundle, graphs, Settings(backend="tensorrt")).close()
+    except CodendError as error:
+        raise CodendError(f"{bundle.path} was written, but {error}") from None

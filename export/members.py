@@ -20,27 +20,44 @@ def write_member(
     folder: Path, manifest: Manifest, member: Member, checkpoint: Checkpoint, images: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Returns eager torch's log-scores for `images`, and the graph's largest error from them."""
-    weights = checkpoint.weights()
-    network = _load(checkpoint, weights, len(manifest.classes))
+    network = build_network(checkpoint.architecture, len(manifest.classes)).eval()
+    weights = _fitting(checkpoint, network, len(manifest.classes))
+    network.load_state_dict(weights)
     tensors = {name: tensor.contiguous().clone() for name, tensor in weights.items()}
     save_file(tensors, folder / f"{member.name}.safetensors")
     (folder / f"{member.name}.safetensors").chmod(folder.stat().st_mode & 0o666)
     recipe = manifest.preprocessing, manifest.views, member.input_size
-    expected = eager_log_scores(network, images, *recipe)
     graph = folder / f"{member.name}.onnx"
-    write_graph(MemberModule(network, *recipe), graph)
+    try:
+        expected = eager_log_scores(network, images, *recipe)
+        write_graph(MemberModule(network, *recipe), graph)
+    except (AssertionError, RuntimeError) as error:  # how timm and the exporter refuse
+        cause = str(error).strip().partition("\n")[0]
+        raise CodendError(
+            f"cannot export {checkpoint.architecture.name} for images of "
+            f"{manifest.preprocessing.size} pixels: {cause}"
+        ) from None
     return expected, check_graph(graph, images, expected)
 
 
-def _load(checkpoint: Checkpoint, weights: dict[str, torch.Tensor], classes: int) -> nn.Module:
-    network = build_network(checkpoint.architecture, classes)
+def _fitting(checkpoint: Checkpoint, network: nn.Module, classes: int) -> dict[str, torch.Tensor]:
+    """The checkpoint's weights, which must be just those of the network."""
     wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
-    for name in sorted(wanted.keys() | weights.keys()):
-        found = tuple(getattr(weights[name], "shape", ())) if name in weights else None
-        if found != wanted.get(name):
-            raise CodendError(
-                f"{checkpoint.path} does not fit {checkpoint.architecture.name} with {classes} "
-                f"classes: {name} is {found or 'missing'}, not {wanted.get(name, 'absent')}"
-            )
-    network.load_state_dict(weights)
-    return network.eval()
+    # Older timm also saved position indices and masks, which it now works out.
+    derived = dict(network.named_buffers()).keys() - wanted.keys()
+    weights = {name: value for name, value in checkpoint.weights().items() if name not in derived}
+    found = {k: tuple(v.shape) if torch.is_tensor(v) else "no tensor" for k, v in weights.items()}
+    misfits = [name for name in {**wanted, **found} if found.get(name) != wanted.get(name)]
+    if not misfits:
+        return weights
+    name = misfits[0]
+    if all(k in found and wanted.get(k) == (classes, *found[k][1:]) for k in misfits):
+        raise CodendError(
+            f"{checkpoint.path} has {found[name][0]} outputs in {name}, but the class list has "
+            f"{classes} names: give the list that it was trained with"
+        )
+    raise CodendError(
+        f"{checkpoint.path} does not fit {checkpoint.architecture.name}: {name} is "
+        f"{found.get(name, 'missing')} and should be {wanted.get(name, 'absent')} "
+        f"(misfits in all: {len(misfits)}). Check --arch"
+    )

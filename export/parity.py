@@ -1,11 +1,13 @@
 """Holding a graph against eager torch, with views and scaling worked out a second way."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
 from ..engine.backends.onnxruntime import cpu_session
@@ -14,6 +16,7 @@ from ..engine.errors import CodendError
 from ..engine.manifest import View
 from ..engine.module import shrink_input
 from ..engine.preprocessing import Preprocessing
+from ..engine.views import TIE_BREAK
 
 TOLERANCE = 1e-4
 
@@ -35,10 +38,19 @@ def eager_log_scores(
     outputs = []
     with torch.no_grad():
         for view in views:
-            turned = transforms.rotate(pixels.flip(3) if view.flip else pixels, view.angle)
+            turned = _turn(pixels.flip(3) if view.flip else pixels, view.angle)
             inputs = transforms.normalize(turned, list(preprocessing.mean), list(preprocessing.std))
             outputs.append(network.eval()(inputs).log_softmax(1))
     return torch.stack(outputs, dim=1).numpy()
+
+
+def _turn(pixels: torch.Tensor, angle: float) -> torch.Tensor:
+    # In float64, because torchvision's float32 grid picks either neighbour near a tie.
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    nudge = 2 * TIE_BREAK / pixels.shape[-1]
+    matrix = torch.tensor([[cos, -sin, nudge], [sin, cos, nudge]], dtype=torch.float64)
+    grid = functional.affine_grid(matrix.expand(len(pixels), 2, 3), list(pixels.shape), False)
+    return functional.grid_sample(pixels.double(), grid, "nearest", align_corners=False).float()
 
 
 def check_graph(graph: Path, images: np.ndarray, expected: np.ndarray) -> float:

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,26 @@ from .. import options
 from .info import print_bundle
 
 
+def _fields(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    fields = {}
+    for pair in pairs:
+        key, _, text = map(str.strip, pair.partition("="))
+        if not key or not text:
+            raise click.BadParameter("give FIELD=VALUE, such as canvas=128")
+        text = text.lower().strip("[]()")
+        try:
+            fields[key.lower()] = json.loads(f"[{text}]" if "," in text else text)
+        except ValueError:
+            fields[key.lower()] = text
+    return fields
+
+
 @click.command()
 @click.argument("checkpoints", metavar="CHECKPOINT...", nargs=-1, required=True, type=options.PATH)
 @click.option(
     "-o", "--output", required=True, type=options.PATH, metavar="BUNDLE", help="The new bundle."
 )
+@click.option("--name", help="What runs call the model. [default: the bundle's folder]")
 @click.option(
     "--reference", type=options.PATH, metavar="IMAGES", help="A folder of training-like images."
 )
@@ -21,24 +37,50 @@ from .info import print_bundle
     metavar="K",
     help="Equally spaced turns. [default: 4]",
 )
+@click.option("--flips/--no-flips", default=None, help="Also see each turn mirrored.")
 @click.option(
     "--mean",
     type=click.Choice(["geometric", "arithmetic"]),
     help="How passes combine. [default: geometric]",
 )
-@click.option("--arch", metavar="NAME", help="The timm model of plain weights.")
-@click.option("--classes", type=options.PATH, metavar="FILE", help="Their class names, one a line.")
-def export(
-    checkpoints: tuple[Path, ...], output: Path, classes: Path | None, **settings: Any
-) -> None:
+@click.option(
+    "--precision",
+    type=options.PRECISION,
+    help="16 bits is for GPUs. [default: fp32, or fp16 with --tensorrt]",
+)
+@click.option("--tensorrt", is_flag=True, help="Build and check this machine's engines now.")
+@click.option(
+    "--arch",
+    multiple=True,
+    metavar="NAME",
+    help="A timm model, or the paper's name for one. Once, or once for each member.",
+)
+@click.option(
+    "--classes", type=options.PATH, metavar="FILE", help="Class names: one a line, .npy or .json."
+)
+@click.option(
+    "--stage",
+    type=click.Choice(["original", "tuned", "finetuned"]),
+    help="Which weights of a Plankiformer folder. [default: tuned]",
+)
+@click.option(
+    "--preprocess",
+    "preprocessing",
+    multiple=True,
+    callback=_fields,
+    metavar="FIELD=VALUE",
+    help="How images were prepared, such as canvas=128, fit=squash or mean=0.5,0.5,0.5.",
+)
+def export(checkpoints: tuple[Path, ...], output: Path, **settings: Any) -> None:
     """Turn checkpoints into a bundle that has been checked against eager torch.
+
+    A CHECKPOINT is a folder from Plankiformer or codend train, a lit_ecology_classifier
+    checkpoint, a file of timm weights, or a bundle.
 
     \b
     Example:
-      codend export model/ -o bundle
+      codend export their_model/ -o best --tensorrt
     """
     from ...export import export
 
-    names = classes.read_text(encoding="utf-8-sig").split("\n") if classes else None
-    names = names and [name.strip() for name in names if name.strip()]
-    print_bundle(export(checkpoints, output, classes=names, **settings))
+    print_bundle(export(checkpoints, output, **settings))

@@ -44,11 +44,13 @@ def _show_machine(as_json: bool) -> None:
     if as_json:
         print_json({**machine, "built_in_model": bundle.path})
         return
+    gpus = [f"cuda:{g['number']} {g['name']} ({g['memory_gb']} GB)" for g in machine["gpus"]]
     print_facts(
         [
             ("System", f"{machine['system']}, Python {machine['python']}"),
             ("Processor", f"{machine['processor']}, {machine['cores']} cores"),
             ("Memory", f"{machine['memory_gb']} GB"),
+            ("GPUs", ", ".join(gpus) or "none"),
             *((name, version or "not installed") for name, version in machine["packages"].items()),
         ]
     )
@@ -60,13 +62,16 @@ def print_bundle(bundle: "Bundle") -> None:
     manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
     fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
     fast = manifest.fast and f"calibrated for {manifest.fast.agreement:.1%} agreement"
+    parity = f"within {max(manifest.parity['errors'].values()):.1e} of eager torch"
+    if manifest.precision in manifest.parity:
+        parity += f" in fp32, {manifest.parity[manifest.precision]:.1e} in {manifest.precision}"
     print_facts(
         [
             ("Bundle", f"{manifest.name}, at {bundle.path}"),
             ("Members", ", ".join(member.architecture.name for member in manifest.members)),
             ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),
             ("Input", f"{fit}, resized to {recipe.size}"),
-            ("Parity", f"within {max(manifest.parity['errors'].values()):.1e} of eager torch"),
+            ("Parity", parity),
             ("Reference", "yes" if (bundle.path / "reference").exists() else "none"),
             ("Fast mode", fast or "not calibrated"),
             ("Classes", f"{len(manifest.classes)}: {', '.join(manifest.classes)}"),

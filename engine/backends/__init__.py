@@ -1,27 +1,73 @@
 """Runtimes that execute a bundle's graphs. A new one is a file and a line in `_BACKENDS`."""
 
+import logging
+import re
 from collections.abc import Callable, Collection
+from functools import partial
+from importlib import import_module
 
 from ..bundle import Bundle
 from ..errors import CodendError
+from ..machine import Gpu, find_gpus
 from ..settings import Settings
-from .contract import Backend
+from .contract import Backend, Runtime
+from .pool import open_pool
 
-Opener = Callable[[Bundle, Collection[str], Settings], Backend]
+log = logging.getLogger(__name__)
 
-
-def _onnxruntime(bundle: Bundle, graphs: Collection[str], settings: Settings) -> Backend:
-    from .onnxruntime import OnnxRuntime
-
-    return OnnxRuntime(bundle, graphs, settings)
-
-
-_BACKENDS: dict[str, Opener] = {"onnxruntime": _onnxruntime}
+# Module names, fastest on a GPU first. Each module is a `Runtime`.
+_BACKENDS = ("tensorrt", "torch", "onnxruntime")
 
 
 def open_backend(bundle: Bundle, graphs: Collection[str], settings: Settings) -> Backend:
     """Load the named graphs. A back end or device that was asked for and is missing is an error."""
-    name = "onnxruntime" if settings.backend == "auto" else settings.backend
-    if name not in _BACKENDS:
-        raise CodendError(f"there is no back end {name}: choose from {', '.join(_BACKENDS)}")
-    return _BACKENDS[name](bundle, graphs, settings)
+    name, gpus = choose_backend(settings, bundle.manifest.precision)
+    runtime = _runtime(name)
+    if not gpus:
+        return runtime.open_cpu(bundle, graphs, settings)
+    if bundle.manifest.precision == "fp32":
+        log.info("The bundle is fp32; on a GPU, one exported with --precision fp16 does less work")
+    load: Callable[[Gpu, int], Backend] = partial(runtime.open_gpu, bundle, graphs)
+    return open_pool(load, gpus, bundle, graphs, settings.batch_size)
+
+
+def choose_backend(settings: Settings, precision: str = "fp32") -> tuple[str, list[Gpu]]:
+    """The back end, and its GPUs: none means the CPU."""
+    asked, auto = settings.backend, settings.backend == "auto"
+    if not auto and asked not in _BACKENDS:
+        raise CodendError(f"there is no back end {asked}: choose from {', '.join(_BACKENDS)}")
+    if gpus := _gpus(settings.device):
+        lacks = []
+        for name in _BACKENDS if auto else [asked]:
+            if not (lack := _runtime(name).lacks(gpu=True)):
+                return name, gpus
+            lacks.append(lack)
+        if settings.device != "auto" or asked == "tensorrt":
+            raise CodendError(f"cannot use the GPU: {'; '.join(lacks)}")
+        log.warning("The GPU is left idle: %s", "; ".join(lacks))
+    # ONNX Runtime has no bf16 arithmetic on the CPU.
+    name = asked if not auto else "torch" if precision == "bf16" else "onnxruntime"
+    if lack := _runtime(name).lacks(gpu=False):
+        raise CodendError(lack)
+    return name, []
+
+
+def _runtime(name: str) -> Runtime:
+    return import_module(f".{name}", __name__)  # pyright: ignore[reportReturnType]
+
+
+def _gpus(device: str) -> list[Gpu]:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+(,\d+)*)?", device):
+        raise CodendError(f"there is no device {device}: choose auto, cpu, cuda or cuda:N")
+    present = [] if device == "cpu" else find_gpus()
+    if device in ("auto", "cpu"):
+        return present
+    if not present:
+        raise CodendError(
+            f"there is no device {device}: no NVIDIA GPU is visible; use --device cpu"
+        )
+    numbers = sorted(set(map(int, re.findall(r"\d+", device)))) or range(len(present))
+    if numbers[-1] >= len(present):
+        names = ", ".join(f"cuda:{gpu.number}" for gpu in present)
+        raise CodendError(f"there is no device cuda:{numbers[-1]}: this machine has {names}")
+    return [present[number] for number in numbers]

@@ -1,9 +1,25 @@
 """What the pipeline asks of a back end."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 import numpy as np
+
+from ..bundle import Bundle
+from ..errors import CodendError
+from ..machine import Gpu
+from ..manifest import Manifest
+from ..settings import Settings
+
+# While one lane's batch is computed, the other's is copied.
+GPU_LANES = 2
+
+# Input pixels in one call on a CPU. Past about this many, activations fall out of a core's cache.
+CPU_PIXELS = 32 * 64 * 64
+
+
+class OutOfGpuMemory(CodendError):
+    """A smaller batch may fit."""
 
 
 class Backend(Protocol):
@@ -23,3 +39,22 @@ class Backend(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+class Runtime(Protocol):
+    """A back end's module. It imports its heavy libraries only once it is opened."""
+
+    def lacks(self, gpu: bool) -> str | None:
+        """Why it cannot run on a GPU, or on the CPU, and the cure. None if it can."""
+        ...
+
+    def open_cpu(self, bundle: Bundle, graphs: Collection[str], settings: Settings) -> Backend: ...
+
+    def open_gpu(
+        self, bundle: Bundle, graphs: Collection[str], gpu: Gpu, batch_size: int
+    ) -> Backend: ...
+
+
+def images_in(pixels: int, manifest: Manifest) -> int:
+    """The batch size at which all views come to about this many pixels."""
+    return max(1, pixels // (len(manifest.views) * manifest.preprocessing.size**2))

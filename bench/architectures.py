@@ -1,0 +1,74 @@
+"""The paper's ensembles on random weights, which time as trained ones do and need no download."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+from ..engine.architecture import SHORT_NAMES, Architecture
+from ..engine.bundle import Bundle
+from ..engine.drawing import draw_organisms
+from ..engine.network import build_network
+from ..engine.preprocessing import Preprocessing
+from ..export import export
+
+_CLASSES = 35  # as in ZooLake
+
+
+def random_bundle(arch: str, folder: Path, precision: str = "fp32", members: int = 3) -> Bundle:
+    """Export `members` x 4 turns of a timm model, or one of `SHORT_NAMES`, as `folder`."""
+    architecture = Architecture(SHORT_NAMES.get(arch, arch))
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch, f"random-{seed + 1}.safetensors") for seed in range(members)]
+        for seed, path in enumerate(paths):
+            network = random_network(architecture, _CLASSES, Preprocessing(), seed)
+            save_file(network.state_dict(), path)
+        return export(
+            paths,
+            folder,
+            name=f"random {arch}",
+            arch=architecture.name,
+            classes=[f"class-{number}" for number in range(_CLASSES)],
+            precision=precision,
+            preprocessing=Preprocessing(),
+        )
+
+
+def random_network(
+    architecture: Architecture, classes: int, preprocessing: Preprocessing, seed: int
+) -> nn.Module:
+    """A network whose scores depend on the image, so that a check of them can fail.
+
+    As timm makes it, a network has zeros in places and gives every image nearly the same scores.
+    """
+    images = np.stack([preprocessing.apply(image) for image in draw_organisms(10, seed)])
+    pixels = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        network = build_network(architecture, classes).eval()
+        for parameter in network.parameters():
+            if not parameter.any():
+                parameter.normal_(std=0.02)
+        _take_batch_statistics(network, pixels)
+        spread = network(pixels).std(dim=0).mean()
+        for head in network.modules():
+            if isinstance(head, nn.Linear) and head.out_features == classes:
+                head.weight /= spread
+                head.bias /= spread
+        centre = network(pixels).mean(dim=0)
+        for head in network.modules():
+            if isinstance(head, nn.Linear) and head.out_features == classes:
+                head.bias -= centre
+    return network
+
+
+def _take_batch_statistics(network: nn.Module, pixels: torch.Tensor) -> None:
+    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.train().momentum = 1.0
+    if norms:
+        network(pixels)
+    network.eval()

@@ -1,0 +1,129 @@
+"""Building TensorRT engines, and keeping them in the user's cache.
+
+An engine is executable code for one kind of GPU, so it is never put in a bundle or read from one.
+`trt` is the `tensorrt` module, or `tensorrt_rtx`, which has the same builder and needs no GPU.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import platform
+import re
+from collections import deque
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+
+from ..bundle import Bundle
+from ..errors import CodendError
+from ..files import atomic
+from ..machine import Gpu
+from .contract import OutOfGpuMemory
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_NO_MEMORY = re.compile(r"out ?of ?memory|insufficient (device )?memory", re.IGNORECASE)
+_errors: deque[str] = deque(maxlen=8)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The largest call that an engine takes, which is also the one that it is tuned for."""
+
+    images: int
+    side: int
+    views: int
+
+
+@cache
+def logger(trt: Any) -> Any:
+    """One for the process, since TensorRT keeps the first that it is given."""
+
+    class Logger(trt.ILogger):
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                _errors.append(message)
+
+    return Logger()
+
+
+def must(result: T | None, action: str) -> T:
+    """TensorRT fails by returning None or False, and tells only its logger why."""
+    if result is not None and result is not False:
+        return result
+    said = list(_errors)
+    _errors.clear()
+    kind = OutOfGpuMemory if any(map(_NO_MEMORY.search, said)) else CodendError
+    raise kind(
+        f"TensorRT could not {action} ({said[0] if said else 'it gave no reason'}): "
+        "try --backend torch"
+    )
+
+
+def build_engine(trt: Any, graph: Path, profile: Profile, timings: Path) -> bytes:
+    """A serialised engine. `timings` lets later builds skip the kernels that this one tried."""
+    builder = must(trt.Builder(logger(trt)), "start its builder")
+    typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    network = must(builder.create_network(typed), "make a network")
+    parser = trt.OnnxParser(network, logger(trt))
+    if not parser.parse_from_file(str(graph)):
+        _errors.extendleft(parser.get_error(n).desc() for n in range(min(parser.num_errors, 1)))
+        must(None, f"parse {graph}")
+
+    shapes = must(builder.create_optimization_profile(), "make a profile")
+    image = profile.side, profile.side, 3
+    shapes.set_shape("images", (1, *image), (profile.images, *image), (profile.images, *image))
+    shapes.set_shape("views", (1,), (profile.views,), (profile.views,))
+    config = must(builder.create_builder_config(), "configure a build")
+    must(config.add_optimization_profile(shapes) >= 0, f"accept {profile}")
+    config.clear_flag(trt.BuilderFlag.TF32)  # fp32 is to mean fp32
+
+    known = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
+    if known is None or not config.set_timing_cache(known, False):
+        # It is damaged, or from before a change of driver.
+        _errors.clear()
+        known = must(config.create_timing_cache(b""), "make a timing cache")
+        must(config.set_timing_cache(known, False), "use a timing cache")
+    engine = must(builder.build_serialized_network(network, config), f"build {graph}")
+    _save(timings, bytes(must(known.serialize(), "save its timings")))
+    return bytes(engine)
+
+
+def cached_engine(trt: Any, bundle: Bundle, graph: str, gpu: Gpu, profile: Profile) -> bytes:
+    """The engine from the cache; built first if it is absent or damaged."""
+    path = engine_path(trt.__version__, bundle, graph, gpu, profile)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Shards that start together wait for one build, which also keeps its timings clean.
+    with FileLock(path.with_name("lock")):
+        stored = path.read_bytes() if path.exists() else b""
+        if hashlib.sha256(engine := stored[32:]).digest() != stored[:32]:
+            log.info("Building a TensorRT engine of %s for %s, once only", graph, gpu.name)
+            engine = build_engine(
+                trt, bundle.graph_to_run(graph), profile, path.with_name("timings")
+            )
+            _save(path, hashlib.sha256(engine).digest() + engine)
+    return engine
+
+
+def engine_path(version: str, bundle: Bundle, graph: str, gpu: Gpu, profile: Profile) -> Path:
+    """A folder for each TensorRT, GPU and system; in it, a file for each network and profile."""
+    machine = version, gpu.name, gpu.capability, platform.system(), platform.machine()
+    files = bundle.graph_to_run(graph), bundle.weights(graph)
+    network = [bundle.manifest.files[file.name] for file in files], asdict(profile)
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "codend" / "tensorrt" / _key(machine) / f"{_key(network)}.engine"
+
+
+def _key(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def _save(path: Path, data: bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(data)

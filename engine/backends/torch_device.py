@@ -1,0 +1,140 @@
+"""A bundle's networks on one torch device.
+
+Images cross as uint8, from pinned memory, on a side stream, so one lane's batch is copied while
+the other's is computed. On the CPU the same calls are made, and torch's streams do nothing.
+"""
+
+import logging
+import threading
+from collections.abc import Collection, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from ..bundle import Bundle
+from ..errors import CodendError
+from ..module import MemberModule
+from ..network import build_network
+from .contract import GPU_LANES, OutOfGpuMemory
+
+log = logging.getLogger(__name__)
+
+_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# Compiling delays the start, which only a network as large as the paper's transformers repays.
+_COMPILE_FROM = 50_000_000
+# One for all GPUs: launches hold the GIL in any case, and the compiler is not thread-safe.
+_LAUNCH = threading.Lock()
+
+
+class TorchDevice:
+    name = "torch"
+
+    def __init__(
+        self, bundle: Bundle, graphs: Collection[str], device: str, batch_size: int
+    ) -> None:
+        self.device, self.batch_size, self._on_gpu = device, batch_size, device != "cpu"
+        self.lanes = GPU_LANES if self._on_gpu else 1
+        self._api: Any = torch.get_device_module(device)
+        if self._on_gpu:
+            torch.backends.cudnn.allow_tf32 = False  # fp32 is to mean fp32
+        try:
+            self._members = {graph: load_member(bundle, graph, device) for graph in graphs}
+        except torch.OutOfMemoryError:
+            raise CodendError(f"the model does not fit in the free memory of {device}") from None
+        self._copies, self._compute = (self._api.Stream(**self._where()) for _ in range(2))
+        self._api.synchronize(device)
+        for member in self._members.values():
+            if self._on_gpu and sum(p.numel() for p in member.parameters()) >= _COMPILE_FROM:
+                member.network = Compiled(member.network)
+
+    def _where(self) -> dict[str, str]:
+        return {"device": self.device} if self._on_gpu else {}
+
+    @torch.inference_mode()
+    def run(self, graph: str, images: np.ndarray, views: Sequence[int]) -> np.ndarray:
+        # A blocking event lets the thread sleep, and leaves its core to the decoders.
+        done = self._api.Event(blocking=True) if self._on_gpu else self._api.Event()
+        try:
+            with self._api.stream(self._copies):
+                inputs = self._upload(images), self._upload(np.array(views, np.int64))
+            with _LAUNCH, self._api.stream(self._compute):
+                self._compute.wait_stream(self._copies)
+                scores = self._members[graph](*inputs).to("cpu", non_blocking=True)
+                done.record(self._compute)
+        except torch.OutOfMemoryError:
+            raise OutOfGpuMemory(f"{self.device} is out of memory") from None
+        done.synchronize()  # `inputs` lives until here, so its memory is not reused too soon
+        return scores.numpy().copy()
+
+    def _upload(self, array: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(array)
+        return (tensor.pin_memory() if self._on_gpu else tensor).to(self.device, non_blocking=True)
+
+    def close(self) -> None:
+        self._members.clear()
+        if self._on_gpu:
+            torch.cuda.empty_cache()
+
+
+def load_member(bundle: Bundle, graph: str, device: str) -> MemberModule:
+    manifest = bundle.manifest
+    student = manifest.fast.student if manifest.fast else None
+    member = next(m for m in (*manifest.members, student) if m and m.name == graph)
+    network = build_network(member.architecture, len(manifest.classes))
+    network.load_state_dict(load_file(bundle.weights(graph)))
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    if (dtype := _TYPES[manifest.precision_of(graph)]) != torch.float32:
+        network = _narrowed(network, dtype)
+    module = MemberModule(network, manifest.preprocessing, manifest.views, member.input_size)
+    return module.eval().requires_grad_(False).to(device)
+
+
+def _narrowed(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Autocast, with the weights cast once and not at every call, and the classifier in fp32."""
+    heads = cast(Any, network).get_classifier()
+    heads = heads if isinstance(heads, tuple) else (heads,)  # a distilled DeiT has two
+    for name, layer in list(network.named_modules()):
+        if layer in heads:
+            network.set_submodule(name, _Computed(layer, torch.float32))
+        elif isinstance(layer, nn.Linear | nn.Conv2d) and all(
+            layer not in h.modules() for h in heads
+        ):
+            layer.to(dtype)
+    return _Computed(network, dtype)
+
+
+class _Computed(nn.Module):
+    """A module whose products are computed in `dtype`."""
+
+    def __init__(self, inner: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.inner, self.dtype = inner, dtype
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        narrow = self.dtype != torch.float32
+        with torch.autocast(inputs.device.type, self.dtype if narrow else None, enabled=narrow):
+            return self.inner(inputs.float())
+
+
+class Compiled(nn.Module):
+    """A network compiled at its first call, for any batch size; as it is, if that fails."""
+
+    def __init__(self, inner: nn.Module, compiler: Any = "inductor") -> None:
+        super().__init__()
+        self.inner = inner
+        self._call = torch.compile(inner.forward, backend=compiler)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        torch._dynamo.maybe_mark_dynamic(inputs, 0)
+        try:
+            return self._call(inputs)
+        except torch._dynamo.exc.TorchDynamoException as error:  # such as for want of a C compiler
+            cause = str(error).strip().partition("\n")[0]
+            log.warning("torch cannot compile the model, which will run more slowly: %s", cause)
+            self._call = self.inner.forward
+            return self._call(inputs)
