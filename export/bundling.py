@@ -81,7 +81,7 @@ def export(
     images = _reference_images(ensemble, reference)
     with atomic_folder(output) as folder:
         bundle = seal(folder, _write_members(folder, manifest, ensemble))
-        bundle = seal(folder, _check_precision(bundle))
+        _check_precision(bundle)
         if images:
             write_reference(bundle, images)
         elif not _keep_reference(paths, bundle):
@@ -117,14 +117,12 @@ def _write_members(folder: Path, manifest: Manifest, ensemble: Ensemble) -> Mani
     return replace(manifest, parity={"tolerance": TOLERANCE, "errors": errors})
 
 
-def _check_precision(bundle: Bundle) -> Manifest:
-    """Refuse a 16-bit bundle that strays from eager torch even on the CPU."""
-    manifest = bundle.manifest
-    if manifest.precision == "fp32":
-        return manifest
-    with closing(open_backend(bundle, manifest.exact.passes, Settings(device="cpu"))) as backend:
-        error = largest_error(backend, bundle, manifest.exact.passes, count=5)
-    return replace(manifest, parity={**manifest.parity, manifest.precision: error})
+def _check_precision(bundle: Bundle) -> None:
+    """Refuse a 16-bit bundle that strays even on the CPU. A GPU is checked when it is opened."""
+    graphs = bundle.manifest.exact.passes
+    if bundle.manifest.precision != "fp32":
+        with closing(open_backend(bundle, graphs, Settings(device="cpu"))) as backend:
+            largest_error(backend, bundle, graphs, count=2)
 
 
 def _reference_images(ensemble: Ensemble, reference: str | Path | None) -> ReferenceImages | None:

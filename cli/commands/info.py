@@ -62,9 +62,7 @@ def print_bundle(bundle: "Bundle") -> None:
     manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
     fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
     fast = manifest.fast and f"calibrated for {manifest.fast.agreement:.1%} agreement"
-    parity = f"within {max(manifest.parity['errors'].values()):.1e} of eager torch"
-    if manifest.precision in manifest.parity:
-        parity += f" in fp32, {manifest.parity[manifest.precision]:.1e} in {manifest.precision}"
+    parity = f"within {max(manifest.parity['errors'].values()):.1e} of eager torch, in fp32"
     print_facts(
         [
             ("Bundle", f"{manifest.name}, at {bundle.path}"),

@@ -42,7 +42,7 @@ class OnnxRuntime:
     device = "cpu"
 
     def __init__(self, bundle: Bundle, graphs: Collection[str], settings: Settings) -> None:
-        if "bf16" in map(bundle.manifest.precision_of, graphs):
+        if bundle.manifest.precision == "bf16":
             raise CodendError("ONNX Runtime cannot run bf16 on the CPU: use --backend torch")
         self.batch_size = settings.batch_size or images_in(CPU_PIXELS, bundle.manifest)
         self.lanes = settings.cores or usable_cores()
