@@ -35,6 +35,9 @@ def print_summary(run: Path, summary: "Summary") -> None:
                 f"{summary.hellinger:.3f} from the training images (Hellinger: 0 alike, 1 apart)"
             )
         facts.append(("Distance", distance))
+    if summary.wrong_field:
+        doubt = "which this dark-field model cannot be trusted on"
+        facts.append(("Bright-field", f"{summary.wrong_field:,} images, {doubt}"))
     if summary.mode == "fast":
         facts.append(("Audit", _agreement(summary.audit.overall) if summary.audit else "no images"))
     if summary.passed_over:

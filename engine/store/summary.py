@@ -29,6 +29,7 @@ class Summary:
 
     `hellinger` is the distance of all its images from the model's reference, if it has one.
     `reasons` counts the error rows by cause. `to_continue` holds the commands that would finish it.
+    `wrong_field` counts the bright-field images that were given to a dark-field model.
     """
 
     model: str
@@ -47,6 +48,7 @@ class Summary:
     images_per_second: float | None
     ran_on: list[str]
     to_continue: list[str]
+    wrong_field: int = 0
 
 
 def total_tally(run: Path) -> Tally:
@@ -81,7 +83,13 @@ def summarise(run: Path, header: dict[str, Any]) -> Summary:
         images_per_second=sum(attempt.images for attempt in worked) / seconds if seconds else None,
         ran_on=sorted({f"{attempt.backend} on {attempt.device}" for attempt in worked}),
         to_continue=left.commands,
+        wrong_field=tally.bright if is_dark_field(header) else 0,
     )
+
+
+def is_dark_field(header: dict[str, Any]) -> bool:
+    """Whether the run's model was made for images with a black background."""
+    return header["model"]["preprocessing"]["fill"] == "black"
 
 
 def _reasons(run: Path) -> Counter[str]:

@@ -23,6 +23,7 @@ class Tally:
     agreed: Counter[str] = field(default_factory=Counter)
     histograms: dict[str, np.ndarray] = field(default_factory=dict)
     passes: int = 0
+    bright: int = 0
 
     @classmethod
     def of(cls, rows: pa.RecordBatch, profile: Profile | None) -> "Tally":
@@ -51,6 +52,7 @@ class Tally:
         for day, counts in other.histograms.items():
             self.histograms[day] = self.histograms.get(day, 0) + counts
         self.passes += other.passes
+        self.bright += other.bright
 
     def dumps(self) -> str:
         return json.dumps(vars(self), default=np.ndarray.tolist, separators=(",", ":"))
@@ -60,7 +62,8 @@ class Tally:
         stored = json.loads(text)
         histograms = {day: np.array(counts) for day, counts in stored["histograms"].items()}
         counters = {name: Counter(stored[name]) for name in _COUNTERS}
-        return cls(**counters, histograms=histograms, passes=stored["passes"])
+        totals = {name: stored.get(name, 0) for name in ("passes", "bright")}
+        return cls(**counters, histograms=histograms, **totals)
 
 
 _COUNTERS = ("labels", "stages", "days", "audited", "agreed")

@@ -1,5 +1,6 @@
 """Turning answered chunks into rows, and saving them every few seconds."""
 
+import logging
 import time
 from dataclasses import astuple
 from itertools import compress
@@ -16,7 +17,10 @@ from .attempts import Attempt
 from .parts import OpenPart, batch_of
 from .rows import SCHEMAS, result_columns
 from .run import Run
+from .summary import is_dark_field
 from .tally import Tally
+
+log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 15.0
 _FIRST_COMMIT_SECONDS = 2.0
@@ -30,6 +34,7 @@ class Writer:
         self._profile = load_profile(run.path / "reference")
         # In this order: the ledger may only vouch for rows that are already saved.
         self._parts = {table: OpenPart(run.path / table, attempt.name) for table in SCHEMAS}
+        self._may_warn = is_dark_field(run.header)
         self._began = time.monotonic()
         self._due = self._began + _FIRST_COMMIT_SECONDS
         self._clear()
@@ -50,6 +55,13 @@ class Writer:
         self._attempt.images += int(finite.sum())
         self._attempt.failed += len(failures)
         self._attempt.passed_over += chunk.passed_over
+        self._bright += measured.bright
+        if self._may_warn and 2 * measured.bright > len(keys):
+            self._may_warn = False
+            log.warning(
+                "this model is for dark-field images, but these are bright-field, so its labels "
+                'mean little. Train one on such images, with fill = "edge" in its recipe'
+            )
 
         if len(self._keys) + sum(map(len, self._rows.values())) >= _BATCH_ROWS:
             self._flush()
@@ -74,7 +86,9 @@ class Writer:
             )
             columns = [*map(list, zip(*self._keys, strict=True)), *results]
             rows = pa.record_batch(columns, schema=SCHEMAS["predictions"])
-            self._parts["predictions"].add(rows, self._sources, Tally.of(rows, self._profile))
+            tally = Tally.of(rows, self._profile)
+            tally.bright = self._bright
+            self._parts["predictions"].add(rows, self._sources, tally)
         for table, rows in self._rows.items():
             sources = self._failed_in if table == "errors" else set()
             self._parts[table].add(batch_of(table, rows), sources)
@@ -90,3 +104,4 @@ class Writer:
         }
         self._sources: set[str] = set()
         self._failed_in: set[str] = set()
+        self._bright = 0
