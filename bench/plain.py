@@ -1,6 +1,7 @@
 """Host work as a competent user writes it with Pillow and OpenCV: baseline and test oracle."""
 
 import math
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -8,6 +9,12 @@ from PIL import Image
 
 from ..engine.preprocessing import Preprocessing
 from ..kernels import DESCRIPTORS
+
+
+def read(path: Path) -> Image.Image:
+    image = Image.open(path)
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def resize(image: Image.Image, width: int, height: int, filter: Image.Resampling) -> Image.Image:
@@ -51,8 +58,8 @@ def describe(pixels: np.ndarray) -> np.ndarray:
     colour = [
         *np.ravel(cv2.meanStdDev(pixels, mask=mask)),
         *np.ravel(cv2.meanStdDev(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), mask=mask)),
-        np.abs(cv2.Laplacian(pixels, cv2.CV_64F)).mean(),
-        pixels.std(),
+        cv2.norm(cv2.Laplacian(pixels, cv2.CV_16S), cv2.NORM_L1) / pixels.size,
+        cv2.meanStdDev(pixels.reshape(len(pixels), -1))[1].item(),
     ]
     moments = cv2.moments(contour)
     return np.array([*_shape(contour), *colour, *moments.values(), *cv2.HuMoments(moments).ravel()])

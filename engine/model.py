@@ -18,7 +18,10 @@ _CHUNK_SECONDS = 2.0
 
 
 class Model:
-    """`chunk_size` is small for a slow model, whose rows would otherwise wait long to be saved."""
+    """`rough_rate` is the first stage's images a second, from the check of the back end.
+
+    `chunk_size` is small for a slow model, whose rows would otherwise wait long to be saved.
+    """
 
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         self.bundle, self.stages = bundle, bundle.stages(settings.mode)
@@ -26,11 +29,11 @@ class Model:
         graphs = dict.fromkeys(graph for stage in stages for graph in stage.passes)
         self.backend = open_with_int8(bundle, graphs, settings)
         try:
-            images = check_backend(self.backend, bundle) / count_passes(self.stages[0])
+            self.rough_rate = check_backend(self.backend, bundle) / count_passes(self.stages[0])
         except BaseException:
             self.close()
             raise
-        self.chunk_size = min(max(round(images * _CHUNK_SECONDS), 1), MAX_CHUNK)
+        self.chunk_size = min(max(round(self.rough_rate * _CHUNK_SECONDS), 1), MAX_CHUNK)
 
     def answer(
         self, chunks: Iterable[tuple[T, np.ndarray, np.ndarray]]

@@ -59,7 +59,8 @@ def classify(
     if settings.ray:
         from .cluster import classify_on_ray
 
-        classify_on_ray(paths, output, settings, progress)
+        with _saving_to(output):
+            classify_on_ray(paths, output, settings, progress)
     else:
         classify_shard(paths, output, settings, progress)
     with _saving_to(output):
@@ -67,8 +68,13 @@ def classify(
 
 
 def classify_shard(
-    inputs: list[Path], output: Path, settings: Settings, progress: Report | None = None
+    inputs: list[Path],
+    output: Path,
+    settings: Settings,
+    progress: Report | None = None,
+    flags: tuple[str, ...] = (),
 ) -> None:
+    """`flags` are added to the command that is recorded as continuing the run."""
     bundle, shard = open_bundle(settings.model), Shard(*settings.shard)
     with ExitStack() as stack:
         # The workers load their kernels while the model loads.
@@ -78,7 +84,7 @@ def classify_shard(
         model = stack.enter_context(closing(Model(bundle, settings)))
         stack.enter_context(_saving_to(output))
         run = stack.enter_context(take_run(output, bundle, settings.mode, inputs, shard))
-        attempt = stack.enter_context(_attempt(run, inputs, settings, model, count))
+        attempt = stack.enter_context(_attempt(run, inputs, settings, model, count, flags))
         if settings.retry_failed:
             forget_failures(output, set(prefixes(run, inputs).values()))
         ledger = Ledger(output, shard)
@@ -148,10 +154,15 @@ def _saving_to(output: Path) -> Iterator[None]:
 
 @contextmanager
 def _attempt(
-    run: Run, inputs: list[Path], settings: Settings, model: Model, workers: int
+    run: Run,
+    inputs: list[Path],
+    settings: Settings,
+    model: Model,
+    workers: int,
+    flags: tuple[str, ...],
 ) -> Iterator[Attempt]:
     shard, backend = Shard(*settings.shard), model.backend
-    command = ["codend", "classify", *map(str, inputs), "-o", str(run.path)]
+    command = ["codend", "classify", *map(str, inputs), "-o", str(run.path), *flags]
     if model.bundle.path != BUILT_IN:
         command += ["--model", str(model.bundle.path.resolve())]
     for name in ("mode", "backend", "device", "cores", "workers", "batch_size", "audit"):

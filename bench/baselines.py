@@ -1,0 +1,111 @@
+"""Two other ways to run a bundle's weights from files to Parquet. Each returns its scores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..engine.bundle import Bundle
+from ..engine.scoring import add_up, average
+from ..engine.streams import batched
+from ..kernels.columns import DESCRIPTORS
+from ..kernels.descriptors import CANVAS
+from . import plain
+
+Script = Callable[[Sequence[Path], Path], np.ndarray]
+
+_BATCH = 32
+
+
+def papers_way(bundle: Bundle, device: str = "cpu") -> Script:
+    """Pillow, eager torch, batches of 32, a pass for each member and turn, and no descriptors.
+
+    It runs in fp32 on a CPU and under autocast on a GPU.
+    """
+    import torch
+    from safetensors.torch import load_file
+    from torchvision.transforms.v2 import functional as transforms
+
+    from ..engine.network import build_network
+
+    manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
+    networks = [build_network(m.architecture, len(manifest.classes)) for m in manifest.members]
+    for network, member in zip(networks, manifest.members, strict=True):
+        network.load_state_dict(load_file(bundle.weights(member.name)))
+        network.eval().to(device)
+
+    def prepare(batch: list[Path]) -> np.ndarray:
+        return np.stack([plain.model_input(plain.read(path), recipe) for path in batch])
+
+    def score(pixels: np.ndarray) -> np.ndarray:
+        inputs = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).contiguous() / 255
+        passes = []
+        with torch.inference_mode(), torch.autocast("cuda", enabled=device != "cpu"):
+            for view in manifest.views:
+                turned = transforms.rotate(inputs.flip(3) if view.flip else inputs, view.angle)
+                turned = transforms.normalize(
+                    turned.contiguous(), list(recipe.mean), list(recipe.std)
+                )
+                passes += [network(turned).float().log_softmax(1) for network in networks]
+        return torch.stack(passes, 1).cpu().numpy()
+
+    def script(paths: Sequence[Path], output: Path) -> np.ndarray:
+        # Loading runs ahead, as under a DataLoader, where there is a GPU to keep fed.
+        with ThreadPoolExecutor() as pool:
+            batches = (map if device == "cpu" else pool.map)(prepare, batched(paths, _BATCH))
+            return _save(bundle, paths, np.concatenate(list(map(score, batches))), {}, output)
+
+    return script
+
+
+def plain_onnx_script(bundle: Bundle) -> Script:
+    """ONNX Runtime with its own threads, fed by a thread that runs Pillow and OpenCV ahead."""
+    manifest = bundle.manifest
+    options = ort.SessionOptions()
+    # Several sessions that each spin after their turn would take cores from one another.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    sessions = [
+        ort.InferenceSession(bundle.graph(member.name), options, providers=["CPUExecutionProvider"])
+        for member in manifest.members
+    ]
+    views = np.arange(len(manifest.views))
+
+    def prepare(batch: list[Path]) -> tuple[np.ndarray, list[np.ndarray]]:
+        images = [plain.read(path) for path in batch]
+        pixels = np.stack([plain.model_input(image, manifest.preprocessing) for image in images])
+        return pixels, [plain.describe(np.asarray(plain.canvas(image, CANVAS))) for image in images]
+
+    def script(paths: Sequence[Path], output: Path) -> np.ndarray:
+        log_scores, descriptors = [], []
+        with ThreadPoolExecutor(1) as pool:
+            for pixels, described in pool.map(
+                prepare, batched(paths, max(_BATCH // len(views), 1))
+            ):
+                inputs = {"images": pixels, "views": views}
+                passes = [np.asarray(session.run(None, inputs)[0]) for session in sessions]
+                log_scores.append(np.concatenate(passes, axis=1))
+                descriptors += described
+        columns = dict(zip(DESCRIPTORS, np.array(descriptors).T, strict=True))
+        return _save(bundle, paths, np.concatenate(log_scores), columns, output)
+
+    return script
+
+
+def _save(
+    bundle: Bundle,
+    paths: Sequence[Path],
+    log_scores: np.ndarray,
+    columns: dict[str, np.ndarray],
+    output: Path,
+) -> np.ndarray:
+    mean = bundle.manifest.mean
+    raw = average(add_up(log_scores, mean), log_scores.shape[1], mean)
+    scores = raw / raw.sum(axis=1, keepdims=True)
+    labels = np.array(bundle.classes)[scores.argmax(axis=1)]
+    table = {"id": list(map(str, paths)), "label": labels, "scores": list(scores), **columns}
+    pq.write_table(pa.table(table), output)
+    return scores

@@ -1,0 +1,199 @@
+"""`codend bench`: files to Parquet against the baselines, and stage by stage, in one sitting."""
+
+import logging
+import math
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from ..engine.bundle import Bundle, open_bundle
+from ..engine.machine import describe_machine
+from ..engine.measuring import measure
+from ..engine.model import Model
+from ..engine.settings import Settings
+from ..engine.store.attempts import read_attempts
+from ..engine.store.run import open_run
+from .baselines import Script, papers_way, plain_onnx_script
+from .host import time_host
+from .stages import host_stages, model_alone
+from .timing import Rate, Trial, race, timed
+from .whole_run import run_and_watch
+from .workload import lay_out, repeat
+
+log = logging.getLogger(__name__)
+
+PAPER, SCRIPT = "the paper's way", "plain ONNX Runtime script"
+
+# Fast mode sees the images this many times over, so that it too is timed for long enough.
+_FAST_ROUNDS = 8
+_HOST_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way from files to Parquet. Start-up is left out of every rate.
+
+    `agreement` and `score_error` compare it with exact mode. `model_share` is its rate as a share
+    of the model's alone, and `bound` names the stage that takes the most time.
+    """
+
+    rate: Rate
+    hours_for_50_million: float
+    agreement: float
+    score_error: float
+    passes: float | None = None
+    memory_mb: float | None = None
+    start_seconds: float | None = None
+    model_share: float | None = None
+    bound: str | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`stages` are timed alone; `host` compares the kernels with Pillow and OpenCV on one core."""
+
+    machine: dict[str, Any]
+    model: str
+    backend: str
+    images: int
+    repeats: int
+    ways: dict[str, Way]
+    stages: dict[str, Rate]
+    host: dict[str, dict[str, Rate]]
+
+
+class Contender:
+    """`classify` in one mode. Its start-up is measured, on one image, and taken off."""
+
+    def __init__(
+        self, paths: list[Path], rounds: int, folder: Path, options: dict[str, Any]
+    ) -> None:
+        self._images, self._count, self._options = len(paths), len(paths) * rounds, options
+        self._archive = repeat(paths, self._count, folder / "all")
+        self._one, self.run = repeat(paths, 1, folder / "one"), folder / "run"
+        self.starts: list[float] = []
+        self.memory_mb = 0.0
+
+    def __call__(self) -> float:
+        costs = []
+        for archive in (self._one, self._archive):
+            shutil.rmtree(self.run, ignore_errors=True)
+            costs.append(run_and_watch(archive, self.run, self._options))
+        self.starts.append(costs[0].seconds)
+        self.memory_mb = max(self.memory_mb, costs[1].memory_mb)
+        # On a handful of images, noise in the start-up could otherwise leave no time at all.
+        working = max(costs[1].seconds - costs[0].seconds, 0.01 * costs[1].seconds)
+        return max(self._count - 1, 1) / working
+
+    def scores(self) -> np.ndarray:
+        rows = open_run(self.run).predictions().to_table(["id", "scores"]).sort_by("id")
+        return np.array(rows["scores"][: self._images].to_pylist())
+
+
+def benchmark(
+    archive: str | Path | None = None,
+    *,
+    model: str | Path | Bundle | None = None,
+    images: int | None = None,
+    repeats: int = 3,
+    baselines: bool = True,
+    **options: Any,
+) -> Benchmark:
+    """Time a sample of `archive`, or drawn images: by default about 8 seconds of exact mode's work.
+
+    `options` are `backend`, `device` and `batch_size`, as for `classify`.
+    """
+    bundle, settings = open_bundle(model), Settings(**options)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory()))
+        models = {
+            mode: stack.enter_context(closing(Model(bundle, replace(settings, mode=mode))))
+            for mode in (("exact", "fast") if bundle.manifest.fast else ("exact",))
+        }
+        exact = models["exact"]
+        count = images or min(max(math.ceil(exact.rough_rate * 8 / 32), 1) * 32, 20_000)
+        paths = lay_out(Path(archive) if archive else None, count, scratch / "images")
+        few = paths[:_HOST_IMAGES]
+        pixels = measure(list(map(str, few)), bundle.manifest.preprocessing).pixels
+        scripts = _baselines(bundle, exact.backend.device) if baselines else {}
+        scores: dict[str, np.ndarray] = {}
+        rounds = {"exact": 1, "fast": _FAST_ROUNDS}
+        contenders = {
+            mode: Contender(
+                paths, rounds[mode], scratch / mode, {**options, "model": bundle.path, "mode": mode}
+            )
+            for mode in models
+        }
+        trials: dict[str, Trial] = {**contenders, **host_stages(exact, few, scratch)}
+        for mode, loaded in models.items():
+            trials[f"model, {mode}"] = model_alone(loaded, pixels, len(paths) * rounds[mode])
+        for name, script in scripts.items():
+            script(paths[:8], scratch / "warm-up.parquet")
+            trials[name] = _trial(name, script, paths, scratch / "baseline.parquet", scores)
+        log.info("Timing %d images, %d times over", len(paths), repeats)
+        rates = race(trials, repeats)
+
+        scores |= {mode: contender.scores() for mode, contender in contenders.items()}
+        ways = {name: _way(rates[name], scores[name], scores["exact"]) for name in scores}
+        for mode, contender in contenders.items():
+            ways[mode] = _with_details(ways[mode], contender, models[mode], rates, mode)
+        return Benchmark(
+            describe_machine(),
+            bundle.manifest.name,
+            f"{exact.backend.name} on {exact.backend.device}",
+            len(paths),
+            repeats,
+            ways,
+            {name: rate for name, rate in rates.items() if name not in ways},
+            time_host(few, repeats),
+        )
+
+
+def _baselines(bundle: Bundle, device: str) -> dict[str, Script]:
+    scripts = {}
+    if find_spec("timm"):
+        scripts[PAPER] = papers_way(bundle, "cpu" if device == "cpu" else "cuda")
+    else:
+        log.warning('%s is left out: it needs pip install ".[train]"', PAPER.capitalize())
+    if device == "cpu":
+        scripts[SCRIPT] = plain_onnx_script(bundle)
+    return scripts
+
+
+def _trial(
+    name: str, script: Script, paths: Sequence[Path], output: Path, scores: dict[str, np.ndarray]
+) -> Trial:
+    return timed(lambda: scores.update({name: script(paths, output)}), len(paths))
+
+
+def _way(rate: Rate, scores: np.ndarray, exact: np.ndarray) -> Way:
+    agreement = float(np.mean(scores.argmax(axis=1) == exact.argmax(axis=1)))
+    return Way(rate, 50e6 / rate.median / 3600, agreement, float(np.abs(scores - exact).max()))
+
+
+def _with_details(way: Way, ran: Contender, model: Model, rates: dict[str, Rate], mode: str) -> Way:
+    alone = rates[f"model, {mode}"].median
+    # On a CPU the model competes with the workers for the same cores.
+    on_cpu = model.backend.device == "cpu"
+    workers = model.backend.lanes if on_cpu else read_attempts(ran.run)[-1].workers
+    limits = {
+        "list": rates["list"].median,
+        "prepare": rates["prepare"].median * workers,
+        "model": alone,
+        "write": rates["write"].median,
+    }
+    return replace(
+        way,
+        passes=open_run(ran.run).summary().mean_passes,
+        memory_mb=ran.memory_mb,
+        start_seconds=float(np.median(ran.starts)),
+        model_share=way.rate.median / alone,
+        bound=min(limits, key=lambda stage: limits[stage]),
+    )

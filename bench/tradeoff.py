@@ -1,0 +1,81 @@
+"""Speed against agreement: fast mode run with its margins scaled up and down."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..engine.bundle import Bundle, seal
+from ..engine.errors import CodendError
+from .benchmark import Benchmark, Contender
+from .workload import lay_out
+
+_SCALES = (0.25, 0.5, 1.5, 2.5)
+
+
+@dataclass(frozen=True)
+class Point:
+    scale: float
+    images_per_second: float
+    agreement: float
+
+
+def trace_tradeoff(
+    archive: Path | None, bundle: Bundle, result: Benchmark, options: dict[str, Any]
+) -> list[Point]:
+    """One timed run at each scale, on the images of `result`, which supplies the point at 1."""
+    fast = bundle.manifest.fast
+    if fast is None:
+        raise CodendError(f"{bundle.path} is not calibrated, so there is no fast mode to draw")
+    points = [Point(1.0, result.ways["fast"].rate.median, result.ways["fast"].agreement)]
+    with TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        paths = lay_out(archive, result.images, scratch / "images")
+        copy = Path(shutil.copytree(bundle.path, scratch / "bundle"))
+        exact = Contender(paths, 1, scratch / "exact", {**options, "model": copy})
+        exact()
+        for scale in _SCALES:
+            stages = tuple(replace(s, margin=s.margin and s.margin * scale) for s in fast.stages)
+            seal(copy, replace(bundle.manifest, fast=replace(fast, stages=stages)))
+            run = Contender(
+                paths, 4, scratch / str(scale), {**options, "model": copy, "mode": "fast"}
+            )
+            rate = run()
+            agreement = np.mean(run.scores().argmax(axis=1) == exact.scores().argmax(axis=1))
+            points.append(Point(scale, rate, float(agreement)))
+    return sorted(points, key=lambda point: point.scale)
+
+
+def draw_tradeoff(result: Benchmark, points: list[Point], promised: float, path: Path) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    speeds = [point.images_per_second for point in points]
+    axes.plot(speeds, [100 * point.agreement for point in points], "o-", label="fast mode")
+    for point in points:
+        name = "as calibrated" if point.scale == 1 else f"margins × {point.scale:g}"
+        at = point.images_per_second, 100 * point.agreement
+        weight = "bold" if point.scale == 1 else "normal"
+        axes.annotate(
+            name,
+            at,
+            xytext=(-6, -13),
+            textcoords="offset points",
+            ha="right",
+            size=8,
+            weight=weight,
+        )
+    for (name, way), marker in zip(result.ways.items(), "^vsDP", strict=False):
+        if name != "fast":
+            label = "exact mode" if name == "exact" else name
+            axes.plot(way.rate.median, 100 * way.agreement, marker, label=label)
+    axes.axhline(100 * promised, color="grey", linestyle=":", label="promised")
+    axes.margins(0.05, 0.12)
+    axes.set(xlabel="images a second, files to Parquet", ylabel="labels equal to exact mode's (%)")
+    axes.set_xlim(left=0)
+    axes.set_title(f"{result.model}, {result.backend}, {result.images:,} images", parse_math=False)
+    axes.legend(loc="lower left")
+    figure.savefig(path, dpi=110)
