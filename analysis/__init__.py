@@ -1,1 +1,26 @@
 """Runs and tables in; figures and reports out. Needs no model and no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .comparison import compare
+    from .counting import count
+    from .evaluation import evaluate
+    from .shift import measure_shift
+
+__all__ = ["compare", "count", "evaluate", "measure_shift"]
+
+_HOMES = {
+    "compare": ".comparison",
+    "count": ".counting",
+    "evaluate": ".evaluation",
+    "measure_shift": ".shift",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use: `classify` needs the alarm, but not DuckDB, SciPy or matplotlib.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

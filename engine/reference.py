@@ -38,18 +38,14 @@ class Profile:
     @classmethod
     def fit(cls, descriptors: np.ndarray) -> "Profile":
         """From (N, 67). A descriptor that is constant or always null gets no weight."""
-        values = np.ma.masked_invalid(descriptors.astype(np.float64))
-        centre, spread = values.mean(0).filled(0), values.std(0).filled(0)
-        varies = spread > 1e-9 * np.abs(centre)
-        if len(descriptors) < 2 * BINS or not varies.any():
+        centre, scale = standardisation(descriptors)
+        if len(descriptors) < 2 * BINS or not scale.any():
             raise CodendError(f"a reference needs at least {2 * BINS} different training images")
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
-        standard = ((values - centre) * scale).filled(0)
-        _, singular, axes = np.linalg.svd(standard, full_matrices=False)
-        kept = np.searchsorted(np.cumsum(singular**2), VARIANCE * np.sum(singular**2)) + 1
-        projected = standard @ axes[:kept].T
+        standard = np.nan_to_num((descriptors - centre) * scale)
+        axes = principal_axes(standard)
+        projected = standard @ axes
         edges = np.quantile(projected, np.arange(1, BINS) / BINS, axis=0).T
-        return cls(centre, scale[:, None] * axes[:kept].T, edges, histogram(projected, edges))
+        return cls(centre, scale[:, None] * axes, edges, histogram(projected, edges))
 
     def project(self, descriptors: np.ndarray) -> np.ndarray:
         """(N, 67) to (N, K). An undefined descriptor counts as the reference's mean."""
@@ -67,6 +63,20 @@ class Profile:
 
     def save(self, folder: Path) -> None:
         np.savez(folder / "profile.npz", **asdict(self))
+
+
+def standardisation(descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and 1 / deviation, less NaN. The latter is 0 where nothing varies."""
+    values = np.ma.masked_invalid(descriptors.astype(np.float64))
+    centre, spread = values.mean(0).filled(0), values.std(0).filled(0)
+    varies = spread > 1e-9 * np.abs(centre)
+    return centre, np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+
+
+def principal_axes(standard: np.ndarray) -> np.ndarray:
+    """(D, K): the fewest axes of centred (N, D) values that hold `VARIANCE` of their variance."""
+    _, singular, axes = np.linalg.svd(standard, full_matrices=False)
+    return axes[: np.searchsorted(np.cumsum(singular**2), VARIANCE * np.sum(singular**2)) + 1].T
 
 
 def load_profile(folder: Path) -> Profile | None:

@@ -1,11 +1,14 @@
 """The one reader of the tables that users supply."""
 
 import csv
+import math
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .errors import CodendError
@@ -13,6 +16,8 @@ from .errors import CodendError
 MAX_BYTES = 2 << 30
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100
+# How a cell that a spreadsheet would run as a formula begins. An apostrophe keeps it text.
+_FORMULA = r"'*[=+\-@\t\r]"
 
 Column = str | tuple[str, ...]
 
@@ -46,8 +51,44 @@ def read_table(path: Path, required: Sequence[Column]) -> pa.Table:
     return table
 
 
+def read_numbers(path: Path, table: pa.Table, column: str) -> list[float | None]:
+    """A column of `read_table` as numbers, None where empty. Takes 0.5, 0,5 and 50%."""
+    cells = table[column].to_pylist()
+    # In 1,250 the comma may group thousands, unless another cell shows that it marks decimals.
+    grouped = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
+    commas = any("," in cell and not grouped.fullmatch(cell) for cell in cells)
+    numbers: list[float | None] = []
+    for cell in cells:
+        try:
+            number = float(cell.removesuffix("%").replace(",", "."))
+        except ValueError:
+            number = math.nan
+        doubtful = grouped.fullmatch(cell) and ("," in cell) != commas
+        if doubtful or (cell and not math.isfinite(number)):
+            fault = "can be read in two ways" if doubtful else "is not a number"
+            raise CodendError(f"{path}: the {column} {cell!r} {fault}: write it like 1250 or 1.25")
+        numbers.append(number / (100 if cell.endswith("%") else 1) if cell else None)
+    return numbers
+
+
+def fold(name: str) -> str:
+    """A name less the differences that typing makes: letter case, and spaces for underscores."""
+    return "_".join(name.lower().split())
+
+
+def defuse(text: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Text for a CSV file, such that a spreadsheet runs none of it. `read_table` undoes this."""
+    return _substitute(text, f"^({_FORMULA})", r"'\1")
+
+
+def _substitute(text: pa.Array | pa.ChunkedArray, pattern: str, new: str) -> pa.Array:
+    return pc.call_function(
+        "replace_substring_regex", [text], pc.ReplaceSubstringOptions(pattern, new)
+    )
+
+
 def _header(cells: Iterable[str], required: list[tuple[str, ...]]) -> list[str] | None:
-    header = ["_".join(cell.lower().split()) for cell in cells]
+    header = [fold(cell) for cell in cells]
     for names in required:
         found = next((name for name in names if name in header), None)
         if found is None:
@@ -91,4 +132,7 @@ def _read_rows(
             for column, cell in zip(columns, cells + [""] * len(header), strict=False):
                 column.append(cell)
     named = [i for i, name in enumerate(header) if name]
-    return pa.table([pa.array(columns[i], pa.string()) for i in named], [header[i] for i in named])
+    texts = [
+        _substitute(pa.array(columns[i], pa.string()), f"^'({_FORMULA})", r"\1") for i in named
+    ]
+    return pa.table(texts, [header[i] for i in named])

@@ -2,6 +2,7 @@
 
 from .columns import DESCRIPTORS
 from .descriptors import describe
+from .distances import kullback_leibler, wasserstein
 from .histogram import hellinger, histogram
 
-__all__ = ["DESCRIPTORS", "describe", "hellinger", "histogram"]
+__all__ = ["DESCRIPTORS", "describe", "hellinger", "histogram", "kullback_leibler", "wasserstein"]

@@ -33,9 +33,15 @@ def hellinger(p: np.ndarray, q: np.ndarray) -> np.ndarray:
 
     0 for equal distributions and 1 for disjoint ones; NaN where either is empty. Broadcasts.
     """
+    p, q, shape = paired_rows(p, q)
+    return _hellinger(p, q).reshape(shape)
+
+
+def paired_rows(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+    """Two arrays of histograms broadcast to float64 (M, bins), and the shape of their distances."""
     p, q = np.broadcast_arrays(p, q)
-    rows = (np.array(counts, np.float64).reshape(-1, p.shape[-1]) for counts in (p, q))
-    return _hellinger(*rows).reshape(p.shape[:-1])
+    first, second = (np.array(c, np.float64, order="C").reshape(-1, p.shape[-1]) for c in (p, q))
+    return first, second, p.shape[:-1]
 
 
 @kernel

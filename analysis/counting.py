@@ -1,0 +1,184 @@
+"""Abundances over time: `codend counts`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ..engine.errors import CodendError
+from ..engine.store.attempts import read_attempts, standing
+from ..engine.store.run import Run
+from .baseline import EXPORT_CURE, held_out_answers
+from .classes import Merger, Superclasses, Thresholds, read_superclasses, read_thresholds
+from .database import UNDATED, Database, attach, connect, fetch, period_name
+from .predictions import as_run, listed, warn_if_fast
+from .quantify import ADJUSTED, METHODS, PROBABILISTIC, Estimate, Rates, estimate
+from .sampling import attach_samples, counting_key, sampled_periods
+from .scored import places_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Arrays are (periods,) or (periods, classes). `volume_ml` is NaN where it is not known.
+
+    `images` includes those `abstained` from, which are by the class that they would have had.
+    """
+
+    periods: list[str]
+    classes: tuple[str, ...]
+    sampled: np.ndarray
+    images: np.ndarray
+    volume_ml: np.ndarray
+    abundance: Estimate
+    abstained: np.ndarray | None
+
+    def long(self) -> pa.Table:
+        """A row for each period and class. Figures are null where nothing was sampled."""
+        period, name = np.indices(self.abundance.count.shape).reshape(2, -1)
+        count, low, high = (values.ravel() for values in vars(self.abundance).values())
+        figures = {"count": count, "low": low, "high": high, "images": self.images[period]}
+        if self.abstained is not None:
+            figures["abstained"] = self.abstained.ravel()
+        if np.isfinite(volume := self.volume_ml[period]).any():
+            figures["volume_ml"] = volume
+            figures |= {"per_ml": count / volume, "per_ml_low": low / volume}
+            figures["per_ml_high"] = high / volume
+        names = {
+            "period": _text(self.periods).take(period),
+            "class": _text(self.classes).take(name),
+        }
+        return self._table(names, figures, self.sampled[period])
+
+    def wide(self, per_ml: bool = False) -> pa.Table:
+        """A row for each period, and a column for each class: its count, or its concentration."""
+        figures = {"images": self.images}
+        if self.abstained is not None:
+            figures["abstained"] = self.abstained.sum(axis=1)
+        if np.isfinite(self.volume_ml).any():
+            figures["volume_ml"] = self.volume_ml
+        elif per_ml:
+            raise CodendError("no period has a known volume: give --volumes TABLE")
+        for name, counts in zip(self.classes, self.abundance.count.T, strict=True):
+            taken = name in ("period", "sampled", "images", "abstained", "volume_ml")
+            figures[f"class:{name}" if taken else name] = (
+                counts / self.volume_ml if per_ml else counts
+            )
+        return self._table({"period": _text(self.periods)}, figures, self.sampled)
+
+    @staticmethod
+    def _table(
+        names: dict[str, pa.Array], figures: dict[str, np.ndarray], sampled: np.ndarray
+    ) -> pa.Table:
+        columns = {k: pa.array(v, mask=~sampled | np.isnan(v)) for k, v in figures.items()}
+        return pa.table({**names, "sampled": sampled, **columns})
+
+
+def count(
+    run: str | Path | Run,
+    *,
+    by: str = "day",
+    method: str = "cc",
+    threshold: Thresholds | None = None,
+    superclasses: Superclasses | None = None,
+    volumes: str | Path | None = None,
+) -> Counts:
+    """Count a run's images by class and by hour, day, week, month (all UTC) or sample.
+
+    `method` is cc, ac, pcc or pac. Images at or below the `threshold` are counted apart.
+    """
+    run = as_run(run)
+    if method not in METHODS:
+        raise CodendError(f"the counting methods are {', '.join(METHODS)}, not {method}")
+    thresholds = read_thresholds(threshold, run.classes)
+    mapping = read_superclasses(superclasses, run.classes)
+    merger = Merger.of(run.classes, mapping)
+    rates = _rates(run, method, thresholds, mapping) if method in ADJUSTED else None
+    if method in PROBABILISTIC or thresholds is not None:
+        warn_if_fast(run, "abstention" if method not in PROBABILISTIC else method.upper())
+    with connect() as database:
+        attach_samples(database, run, volumes)
+        sums = _sums(database, run, by, thresholds, method in PROBABILISTIC)
+        periods = sampled_periods(database, run, by)
+    names, sampled = periods["period"].to_pylist(), periods["sampled"].to_numpy()
+    if not sampled.any():
+        raise CodendError(f"{run.path} holds no images yet: run codend classify")
+
+    at = places_of(sums["period"], names), places_of(sums["label"], run.classes)
+    kept, images = np.zeros((2, len(names), len(run.classes)), np.int64)
+    kept[at], images[at] = sums["kept"].to_numpy(), sums["images"].to_numpy()
+    votes = kept
+    if method in PROBABILISTIC:
+        votes = np.zeros(kept.shape)
+        np.add.at(votes, at[0], np.column_stack([c.to_numpy() for c in sums.columns[4:]]))
+    counts = Counts(
+        periods=names,
+        classes=merger.names,
+        sampled=sampled,
+        images=images.sum(axis=1),
+        volume_ml=periods["volume_ml"].to_numpy(),
+        abundance=estimate(merger.add_up(votes), rates),
+        abstained=None if thresholds is None else merger.add_up(images - kept),
+    )
+    _warn_of_gaps(run, by, counts)
+    return counts
+
+
+def _sums(
+    database: Database, run: Run, by: str, thresholds: np.ndarray | None, scores: bool
+) -> pa.Table:
+    """`period`, `label`, `images`, `kept`, then with `scores` each class's sum over those kept."""
+    attach(database, "predictions", run)
+    limits = np.full(len(run.classes), -1, np.float32) if thresholds is None else thresholds
+    database.register("limits", pa.table({"label": run.classes, "threshold": limits}))
+    columns = range(1, len(run.classes) + 1) if scores else ()
+    database.execute(
+        f"""CREATE TABLE sums AS
+            SELECT {counting_key(by)} AS key, sample, label, raw_confidence > threshold AS kept,
+                   count(*) AS images {"".join(f", sum(scores[{i}]) AS s{i}" for i in columns)}
+            FROM predictions JOIN limits USING (label) LEFT JOIN samples USING (sample)
+            GROUP BY ALL;
+            CREATE TABLE seen AS SELECT DISTINCT key, sample FROM sums"""
+    )
+    return fetch(
+        database,
+        f"""SELECT {period_name(by, "key")} AS period, label, sum(images)::BIGINT AS images,
+                   sum(images * kept::INT)::BIGINT AS kept
+                   {"".join(f", sum(s{i} * kept::INT)" for i in columns)}
+            FROM sums GROUP BY key, label""",
+    )
+
+
+def _rates(run: Run, method: str, thresholds: np.ndarray | None, mapping: dict[str, str]) -> Rates:
+    held_out = held_out_answers(run)
+    if held_out is None:
+        raise CodendError(
+            f"{method.upper()} needs labelled held-out images, which the model of {run.path} "
+            f"lacks: use cc or pcc, or {EXPORT_CURE}"
+        )
+    held_out = (held_out if thresholds is None else held_out.abstaining(thresholds)).merged(mapping)
+    classes = Merger.of(run.classes, mapping).names
+    rates = Rates.of(held_out, method, classes)
+    if missing := [name for name, known in zip(classes, rates.measured, strict=True) if not known]:
+        log.warning("Too few held-out images were right to adjust by, for %s", listed(missing))
+    return rates
+
+
+def _warn_of_gaps(run: Run, by: str, counts: Counts) -> None:
+    if standing(read_attempts(run.path)).commands:
+        log.warning("%s is not complete, so its counts may be low: see codend info", run.path)
+    if failed := run.errors().count_rows():
+        log.warning("%s images could not be read and are not counted", f"{failed:,}")
+    if by != "sample" and counts.periods[-1] == UNDATED and counts.images[-1]:
+        undated = f"{counts.images[-1]:,}"
+        log.warning("%s images have no time and count as %s: try --by sample", undated, UNDATED)
+    known = np.isfinite(counts.volume_ml[counts.sampled])
+    if known.any() and not known.all():
+        log.warning("%d periods have a sample of unknown volume, and no concentration", sum(~known))
+
+
+def _text(names: list[str] | tuple[str, ...]) -> pa.Array:
+    return pa.array(names, pa.string())

@@ -1,0 +1,142 @@
+"""The dataset-shift paper's metrics (its section II.4), all from a confusion matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+NO_ANSWER = -1
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Macro averages and NMAE are over the classes that truly occur."""
+
+    images: int
+    accuracy: float
+    macro_precision: float
+    macro_recall: float
+    macro_f1: float
+    macro_fall_out: float
+    bray_curtis: float
+    nmae: float
+
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "macro_precision": "macro precision",
+    "macro_recall": "macro recall",
+    "macro_f1": "macro F1",
+    "macro_fall_out": "macro fall-out",
+    "bray_curtis": "Bray-Curtis",
+    "nmae": "NMAE",
+}
+
+
+@dataclass(frozen=True)
+class ClassMetrics:
+    """Eqs. 7 to 10, and 17. What would divide by zero is None."""
+
+    name: str
+    images: int
+    predicted: int
+    bias: int
+    precision: float | None
+    recall: float | None
+    f1: float
+    fall_out: float | None
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """`counts[true, predicted]`, with one more column, the last, for images left unanswered."""
+
+    classes: tuple[str, ...]
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, truth: np.ndarray, label: np.ndarray, classes: Sequence[str]) -> "Confusion":
+        """From places in `classes`. A label may be `NO_ANSWER`, which is always wrong."""
+        width = len(classes) + 1
+        counts = np.bincount(truth * width + label % width, minlength=len(classes) * width)
+        return cls(tuple(classes), counts.reshape(-1, width))
+
+    @property
+    def true(self) -> np.ndarray:
+        return self.counts.sum(axis=1)
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.counts.sum(axis=0)[:-1]
+
+    def per_class(self) -> list[ClassMetrics]:
+        """For each class that occurs or is predicted."""
+        total = int(self.counts.sum())
+        columns = (c.tolist() for c in (self.counts.diagonal(), self.true, self.predicted))
+        return [
+            ClassMetrics(
+                name=name,
+                images=true,
+                predicted=said,
+                bias=said - true,
+                precision=right / said if said else None,
+                recall=right / true if true else None,
+                f1=2 * right / (true + said),
+                fall_out=(said - right) / (total - true) if total > true else None,
+            )
+            for name, right, true, said in zip(self.classes, *columns, strict=True)
+            if true or said
+        ]
+
+    def metrics(self) -> Metrics:
+        present = [one for one in self.per_class() if one.images]
+        macro = np.mean([[c.precision or 0, c.recall, c.f1, c.fall_out or 0] for c in present], 0)
+        return Metrics(
+            int(self.counts.sum()),
+            float(self.counts.trace() / self.counts.sum()),
+            *macro.tolist(),
+            bray_curtis=bray_curtis(self.true, self.predicted),
+            nmae=nmae(self.true, self.predicted),
+        )
+
+
+def score(truth: Sequence[str] | np.ndarray, predicted: Sequence[str] | np.ndarray) -> Metrics:
+    """The metrics of two equally long lists of class names, or of class numbers."""
+    if len(truth) != len(predicted) or not len(truth):
+        raise ValueError(f"cannot score {len(predicted)} answers against {len(truth)} labels")
+    classes, places = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
+    return Confusion.of(places[: len(truth)], places[len(truth) :], classes.tolist()).metrics()
+
+
+def mean_metrics(cells: Sequence[Metrics]) -> Metrics:
+    """The paper's macro-OOD: every cell weighs the same. (Micro-OOD scores them merged.)"""
+    means = (float(np.mean([getattr(cell, name) for cell in cells])) for name in METRIC_NAMES)
+    return Metrics(sum(cell.images for cell in cells), *means)
+
+
+def bray_curtis(true: np.ndarray, estimated: np.ndarray) -> float:
+    """Eq. 19, of two vectors of abundances."""
+    return float(np.abs(estimated - true).sum() / (estimated + true).sum())
+
+
+def nmae(true: np.ndarray, estimated: np.ndarray) -> float:
+    """Eq. 18, over the classes that occur."""
+    return float(np.mean(np.abs(estimated - true)[true > 0] / true[true > 0]))
+
+
+def expected_accuracy(confusion: Confusion, reference: Confusion) -> float | None:
+    """Eq. 13: the accuracy that the reference's recalls give on this mix of classes.
+
+    Classes that the reference lacks have no recall, and are left out.
+    """
+    recall = {one.name: one.recall for one in reference.per_class() if one.recall is not None}
+    images = {one.name: one.images for one in confusion.per_class() if one.name in recall}
+    total = sum(images.values())
+    return sum(recall[name] * count for name, count in images.items()) / total if total else None
+
+
+def class_distance(p: Mapping[str, int], q: Mapping[str, int]) -> float:
+    """d_y: 1 − the cosine similarity of two sets of abundances."""
+    product = sum(count * q.get(name, 0) for name, count in p.items())
+    lengths = np.linalg.norm(list(p.values())) * np.linalg.norm(list(q.values()))
+    return max(float(1 - product / lengths), 0.0)

@@ -1,0 +1,152 @@
+"""PREDICTIONS and LABELS, in each form that they come in."""
+
+import logging
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..engine.camera import time_of
+from ..engine.errors import CodendError
+from ..engine.labels import read_class_folders
+from ..engine.store.rows import TIME
+from ..engine.store.run import Run, open_run
+from ..engine.tables import MAX_BYTES, fold, read_table
+from .database import Database, attach, connect, fetch
+
+log = logging.getLogger(__name__)
+
+Source = str | Path | Run | pa.Table
+
+_COLUMNS = [("id", "path", "file", "filename", "image"), ("label", "class", "taxon")]
+_PLANKIFORMER = re.compile(r"(.*[^-\s].*)-{18} ?(.*)")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Someone's answers: `id`, `label`, `sample` and `time`, and from a run all its columns.
+
+    An empty label is an image left unanswered.
+    """
+
+    name: str
+    classes: tuple[str, ...]
+    rows: Run | pa.Table
+
+    @property
+    def run(self) -> Run | None:
+        return self.rows if isinstance(self.rows, Run) else None
+
+    def attach(self, database: Database, name: str) -> None:
+        if isinstance(self.rows, Run):
+            attach(database, name, self.rows)
+        else:
+            database.register(name, self.rows)
+
+
+def read_predictions(source: Source) -> Predictions:
+    """A run, a table with `id` and `label`, or Plankiformer's prediction text."""
+    if isinstance(source, Run) or (isinstance(source, str | Path) and Path(source).is_dir()):
+        run = as_run(source)
+        return Predictions(str(run.path), run.classes, run)
+    name, rows = _read_answers(source)
+    ids = [id.replace("\\", "/") for id in rows["id"].to_pylist()]
+    columns = {
+        "id": rows["id"],
+        "label": rows["label"],
+        "sample": pa.array([posixpath.dirname(id) or "." for id in ids], pa.string()),
+        "time": pa.array([time_of(posixpath.basename(id)) for id in ids], TIME),
+    }
+    classes = sorted(filter(None, rows["label"].unique().to_pylist()))
+    return Predictions(name, tuple(classes), pa.table(columns))
+
+
+def read_labels(source: str | Path | pa.Table) -> pa.Table:
+    """`id`, `label` and any `cell`, from class folders or a table. Unlabelled rows are left out."""
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        images = read_class_folders(Path(source))
+        rows = pa.table({"id": [i.id for i in images], "label": [i.label or "" for i in images]})
+        name = str(source)
+    else:
+        name, rows = _read_answers(source)
+    labelled = rows.filter(pa.array(rows["label"].to_numpy() != ""))
+    if not len(labelled):
+        raise CodendError(f"{name} labels no image: give class folders, or a table of id and label")
+    if len(labelled) < len(rows):
+        log.warning("%s gives no label for %d of its images", name, len(rows) - len(labelled))
+    return labelled
+
+
+def as_run(source: str | Path | Run) -> Run:
+    return source if isinstance(source, Run) else open_run(source)
+
+
+def respell(names: pa.ChunkedArray, known: Sequence[str] = ()) -> pa.Array:
+    """Spell each name as `known` does, or else as it first comes, if they differ only in case."""
+    coded = names.combine_chunks().dictionary_encode()
+    spelling = {fold(name): name for name in known}
+    spelt = [
+        name if name in known else spelling.setdefault(fold(name), name)
+        for name in coded.dictionary.to_pylist()
+    ]
+    return pa.array(spelt, pa.string()).take(coded.indices)
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """A few names, for a message."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def warn_if_fast(run: Run | None, what: str) -> None:
+    if run and run.mode == "fast":
+        log.warning(
+            "%s is a fast run, whose scores come from fewer passes: classify in exact mode "
+            "before you rely on %s",
+            run.path,
+            what,
+        )
+
+
+def _read_answers(source: str | Path | pa.Table) -> tuple[str, pa.Table]:
+    if isinstance(source, str | Path):
+        name, rows = str(source), _read_plankiformer(Path(source))
+        rows = read_table(Path(source), _COLUMNS) if rows is None else rows
+    else:
+        name, rows = "the table", source
+    kept = {
+        c: rows[c].cast(pa.string()).fill_null("")
+        for c in ("id", "label", "cell")
+        if c in rows.column_names
+    }
+    with connect() as database:
+        database.register("rows", pa.table({**kept, "label": respell(kept["label"])}))
+        database.execute("CREATE TABLE answers AS SELECT DISTINCT * FROM rows")
+        faults = "SELECT id FROM answers GROUP BY id HAVING count(*) > 1 OR id = '' ORDER BY id"
+        if ids := fetch(database, faults)["id"].to_pylist():
+            raise CodendError(
+                f"{name} has rows that disagree on {listed(ids)}: keep one row an image"
+                if ids[0]
+                else f"{name} has a row with no id: fill it in or remove it"
+            )
+        return name, fetch(database, "SELECT * FROM answers ORDER BY id")
+
+
+def _read_plankiformer(path: Path) -> pa.Table | None:
+    """Records of a path, 18 hyphens, a space and the label; None for any other file."""
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        return None
+    ids, labels = [], []
+    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+        for number, line in enumerate(file, start=1):
+            if record := "-" * 18 in line and _PLANKIFORMER.fullmatch(line.strip()):
+                ids.append(record[1].strip())
+                labels.append(record[2].strip())
+            elif line.strip():
+                if not ids:
+                    return None
+                raise CodendError(f"{path}, line {number}, is not a path, 18 hyphens and a label")
+    return pa.table({"id": ids, "label": labels}) if ids else None

@@ -1,0 +1,100 @@
+"""When a run was sampling, and how much water it looked at."""
+
+import logging
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..engine.errors import CodendError
+from ..engine.store.run import Run
+from ..engine.tables import read_numbers, read_table
+from .database import Database, attach, fetch, period_key, period_name
+from .predictions import listed
+
+log = logging.getLogger(__name__)
+
+_VOLUME = ("volume_ml", "volume_(ml)", "volume_[ml]", "ml_analyzed")
+
+
+def attach_samples(database: Database, run: Run, volumes: str | Path | None) -> None:
+    """Make the table `samples`: `sample`, `start`, and `volume_ml`, which `volumes` overrides."""
+    attach(database, "stored", run, "samples")
+    given = _read_volumes(Path(volumes)) if volumes else {}
+    schema = pa.schema([("sample", pa.string()), ("given", pa.float64())])
+    database.register("volumes", pa.table([list(given), list(given.values())], schema=schema))
+    database.execute(
+        """CREATE TABLE samples AS
+           SELECT sample, min(time) AS start, coalesce(max(given), max(volume_ml)) AS volume_ml
+           FROM stored LEFT JOIN volumes USING (sample) GROUP BY sample"""
+    )
+    unknown = "SELECT sample FROM volumes ANTI JOIN samples USING (sample) ORDER BY 1"
+    if strangers := fetch(database, unknown)[0].to_pylist():
+        if len(strangers) == len(given):
+            names = fetch(database, "SELECT sample FROM samples ORDER BY 1 LIMIT 3")[0].to_pylist()
+            raise CodendError(f"{volumes} names no sample of the run, such as {listed(names)}")
+        log.warning("%s names samples that the run lacks: %s", volumes, listed(strangers))
+
+
+def counting_key(by: str) -> str:
+    """SQL for an image's period, in a join with `samples`.
+
+    A volume cannot be split, so the images of a sample that has one count at the sample's time.
+    """
+    return period_key(by, "if(volume_ml IS NULL, time, coalesce(start, time))")
+
+
+def sampled_periods(database: Database, run: Run, by: str) -> pa.Table:
+    """`period`, `sampled` and `volume_ml`, with no gaps from the first period to the last.
+
+    Needs `samples`, and a table `seen` of each `key` and `sample` that has images. A sample with
+    none was a look at empty water, unless its images are among the run's errors.
+    """
+    attach(database, "errors", run, "errors")
+    dated = "true" if by == "sample" else "start IS NOT NULL OR volume_ml IS NOT NULL"
+    database.execute(
+        rf"""CREATE TABLE looks AS
+        WITH failed AS (
+            SELECT DISTINCT unnest([id, regexp_replace(id, '(/[^/]*|_\d+|\.\w+)$', '')]) AS place
+            FROM errors
+        ),
+        empty AS (SELECT * FROM samples ANTI JOIN seen USING (sample) WHERE {dated})
+        SELECT key, sample, true AS sampled FROM seen
+        UNION ALL
+        SELECT {period_key(by, "start")}, sample, NOT EXISTS (
+            FROM failed WHERE starts_with(place || '/', sample || '/')
+        ) FROM empty"""
+    )
+    calendar = "SELECT DISTINCT key FROM looks"
+    if by != "sample":
+        calendar += (
+            f" UNION SELECT unnest(generate_series(min(key), max(key), INTERVAL 1 {by})) FROM looks"
+        )
+    # A sample with a volume and no time of its own may lie across periods: then it is unknown.
+    return fetch(
+        database,
+        f"""WITH volumes AS (
+                SELECT key, if(count(*) OVER (PARTITION BY sample) = 1, volume_ml, NULL) AS ml
+                FROM looks LEFT JOIN samples USING (sample) WHERE sampled
+            ),
+            totals AS (
+                SELECT {period_name(by, "key")} AS period,
+                       if(count(ml) = count(*), sum(ml), NULL) AS volume_ml
+                FROM volumes GROUP BY key
+            )
+            SELECT period, totals.period IS NOT NULL AS sampled, volume_ml
+            FROM (SELECT {period_name(by, "key")} AS period FROM ({calendar}))
+            LEFT JOIN totals USING (period) ORDER BY period""",
+    )
+
+
+def _read_volumes(path: Path) -> dict[str, float]:
+    table, volumes = read_table(path, ["sample", _VOLUME]), {}
+    numbers = read_numbers(path, table, "volume_ml")
+    for sample, volume in zip(table["sample"].to_pylist(), numbers, strict=True):
+        if volume is not None and volume <= 0:
+            raise CodendError(f"{path} gives {sample} a volume of {volume:g}: it must be above 0")
+        if volume is not None and volumes.setdefault(sample, volume) != volume:
+            raise CodendError(f"{path} gives {sample} two volumes: keep one")
+    if not volumes:
+        raise CodendError(f"{path} gives no volumes: fill in its volume_ml column")
+    return volumes

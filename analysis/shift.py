@@ -1,0 +1,82 @@
+"""`codend shift`: the monitor and, given labels, the diagnosis."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..engine.store.run import Run
+from .alarm import LEVEL, MIN_DISTANCE, Alarm
+from .baseline import MEASURES, model_baseline, run_baseline
+from .diagnosis import Diagnosis, diagnose
+from .forecast import Forecast, forecast
+from .matching import join_labels
+from .monitor import Period, watch
+from .predictions import as_run, read_labels, read_predictions, warn_if_fast
+
+
+@dataclass(frozen=True)
+class Shift:
+    """`reference` names what was measured against, and `confidence` is its held-out mean."""
+
+    reference: str
+    held_out: int
+    confidence: float | None
+    level: float
+    min_distance: float
+    periods: list[Period]
+    diagnosis: Diagnosis | None = None
+    forecast: Forecast | None = None
+
+    def table(self) -> pa.Table:
+        """A row for each period."""
+        guesses = {one.period: one for one in self.forecast.periods} if self.forecast else {}
+        rows = []
+        for period in self.periods:
+            row = {**vars(period), "moved": period.moved_in_words()}
+            for metric in ("f1", "accuracy") if guesses else ():
+                guess = getattr(guesses.get(period.period), metric, None)
+                for part, suffix in (("drop", ""), ("low", "_low"), ("high", "_high")):
+                    row[f"estimated_{metric}_drop{suffix}"] = getattr(guess, part, None)
+            rows.append(row)
+        return pa.Table.from_pylist(rows)
+
+
+def measure_shift(
+    run: str | Path | Run,
+    *,
+    by: str = "day",
+    labels: str | Path | pa.Table | None = None,
+    reference: str | Path | Run | None = None,
+    reference_labels: str | Path | pa.Table | None = None,
+    level: float = LEVEL,
+    min_distance: float = MIN_DISTANCE,
+    distance: str = "hellinger",
+    own_scale: bool = False,
+) -> Shift:
+    """Measure each period against the model's training images, or against the run `reference`.
+
+    With `labels`, also diagnose the labelled images; a `reference` is then cut down to its own
+    labelled images, by `reference_labels` or else `labels`. The rest are the command's flags.
+    """
+    run, alarm = as_run(run), Alarm(level, min_distance)
+    truth = None if labels is None else read_labels(labels)
+    if reference is None:
+        baseline = model_baseline(run)
+    else:
+        its_truth = truth if reference_labels is None else read_labels(reference_labels)
+        baseline = run_baseline(as_run(reference), its_truth)
+    warn_if_fast(run, "mean confidence")
+    periods, diagnosis, outlook = watch(run, baseline, by, alarm), None, None
+    if truth is not None:
+        rows, matching = join_labels(read_predictions(run), truth, by, MEASURES)
+        diagnosis = diagnose(rows, matching, run.classes, baseline, distance, own_scale)
+        cells = {cell.cell for cell in diagnosis.cells}
+        pairs = rows.group_by(["cell", "period"]).aggregate([]).to_pylist()
+        done = {pair["period"] for pair in pairs if pair["cell"] in cells}
+        outlook = forecast(diagnosis.cells, (p for p in periods if p.period not in done))
+    held_out = baseline.held_out["confidence"].to_numpy()
+    confidence = float(held_out.mean()) if len(held_out) else None
+    return Shift(
+        baseline.name, len(held_out), confidence, level, min_distance, periods, diagnosis, outlook
+    )

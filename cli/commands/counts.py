@@ -1,0 +1,64 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import analysis_options, options
+from ..console import print_json
+
+
+def _threshold(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    try:
+        return text and float(text.replace(",", "."))
+    except ValueError:
+        return text
+
+
+@click.command()
+@click.argument("run", type=options.PATH)
+@analysis_options.by
+@click.option(
+    "--method",
+    type=click.Choice(["cc", "ac", "pcc", "pac"], case_sensitive=False),
+    default="cc",
+    show_default=True,
+    help="Count labels (cc) or sum scores (pcc); ac and pac adjust these by held-out error rates.",
+)
+@click.option(
+    "--threshold",
+    callback=_threshold,
+    metavar="NUMBER|TABLE",
+    help="Abstain at or below this confidence; or a table of class and threshold.",
+)
+@analysis_options.superclasses
+@analysis_options.volumes
+@click.option("--wide", is_flag=True, help="A column for each class, without intervals.")
+@click.option("--per-ml", is_flag=True, help="As --wide, with concentrations for counts.")
+@analysis_options.table
+@options.as_json
+def counts(
+    run: Path, wide: bool, per_ml: bool, output: Path | None, as_json: bool, **settings: Any
+) -> None:
+    """Count a run's images by class and period, as CSV.
+
+    A period that was not sampled has empty cells; one that was has zeros.
+
+    \b
+    Example:
+      codend counts run --by week --wide -o counts.csv
+    """
+    from ...analysis.counting import count
+    from ...analysis.saving import check_output, save_table, write_csv
+
+    if output:
+        check_output(output, ".csv", ".parquet")
+    found = count(run, **settings)
+    table = found.wide(per_ml) if wide or per_ml else found.long()
+    if output:
+        save_table(table, output)
+        click.echo(f"Wrote {len(table):,} rows to {output}", err=True)
+    if as_json:
+        print_json({"by": settings["by"], "method": settings["method"], "rows": table.to_pylist()})
+    elif not output:
+        write_csv(table, sys.stdout.buffer)
