@@ -45,7 +45,8 @@ def random_network(
     As timm makes it, a network has zeros in places and gives every image nearly the same scores.
     """
     images = np.stack([preprocessing.apply(image) for image in draw_organisms(10, seed)])
-    pixels = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    scaled = (images / 255 - preprocessing.mean) / preprocessing.std
+    pixels = torch.from_numpy(scaled).float().permute(0, 3, 1, 2)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         network = build_network(architecture, classes).eval()
@@ -53,15 +54,13 @@ def random_network(
             if not parameter.any():
                 parameter.normal_(std=0.02)
         _take_batch_statistics(network, pixels)
-        spread = network(pixels).std(dim=0).mean()
+        # Over the images, logits get a mean of 0 and a spread of 1.
+        logits = network(pixels)
+        gain = 1 / logits.std(dim=0).mean()
         for head in network.modules():
             if isinstance(head, nn.Linear) and head.out_features == classes:
-                head.weight /= spread
-                head.bias /= spread
-        centre = network(pixels).mean(dim=0)
-        for head in network.modules():
-            if isinstance(head, nn.Linear) and head.out_features == classes:
-                head.bias -= centre
+                head.weight *= gain
+                head.bias.copy_((head.bias - logits.mean(dim=0)) * gain)
     return network
 
 

@@ -47,6 +47,10 @@ class Bundle:
     def weights(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
 
+    def digest(self, file: Path) -> str:
+        """The SHA-256 of one of its files, which while it is being made may not be listed yet."""
+        return self.manifest.files.get(file.name) or _file_digest(file)
+
     def check(self) -> dict[str, np.ndarray]:
         """The drawn images and the answers that a back end must reproduce."""
         with np.load(self.path / "check.npz") as arrays:

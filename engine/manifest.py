@@ -90,6 +90,12 @@ class Manifest:
         views = list(range(len(self.views)))
         return Stage("exact", {member.name: views for member in self.members}, fresh=True)
 
+    @property
+    def networks(self) -> tuple[Member, ...]:
+        """The members, and fast mode's student."""
+        student = self.fast and self.fast.student
+        return (*self.members, student) if student else self.members
+
     def precision_of(self, graph: str) -> str:
         """Members run in the bundle's precision; fast mode's own graphs, as they are stored."""
         return self.precision if graph in self.exact.passes else "fp32"

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.architecture import Architecture
 from ..engine.backends import choose_backend, open_backend
 from ..engine.backends.check import largest_error
 from ..engine.bundle import Bundle, open_bundle, seal
 from ..engine.errors import CodendError
-from ..engine.files import atomic_folder
-from ..engine.manifest import PRECISIONS, Manifest, Mean, Member, View
+from ..engine.files import atomic_folder, read_json
+from ..engine.manifest import PRECISIONS, FastMode, Manifest, Mean, Member, View
 from ..engine.preprocessing import Preprocessing
 from ..engine.settings import Settings
 from ..engine.views import equally_spaced
 from .checkpoints import Ensemble
 from .classes import read_classes
+from .fast import calibrate
 from .layouts import read_ensemble
 from .members import write_member
 from .parity import TOLERANCE, check_images
@@ -46,12 +48,16 @@ def export(
     classes: str | Path | Sequence[str] | None = None,
     stage: str | None = None,
     preprocessing: Preprocessing | Mapping[str, Any] | None = None,
+    agreement: float = 0.995,
+    int8: bool = False,
+    student: str | Path | None = None,
 ) -> Bundle:
     """Make a bundle from model folders, weight files or another bundle.
 
     The options are the command's flags. What is left out comes from the checkpoints, or else from
     the paper. `classes` is a list or a file; `preprocessing` is whole, or the fields to change.
-    `reference` is a folder of training-like images, in class folders or not.
+    `reference` is a folder of training-like images, in class folders or not, on which shift
+    and fast mode are calibrated; `agreement`, `int8` and `student` are fast mode's.
     """
     paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
     paths, output = [Path(path) for path in paths], Path(output)
@@ -79,11 +85,14 @@ def export(
         provenance={**ensemble.provenance, "versions": versions},
     )
     images = _reference_images(ensemble, reference)
+    if (int8 or student) and not images:
+        raise CodendError("--int8 and --student are for fast mode, which needs --reference IMAGES")
     with atomic_folder(output) as folder:
         bundle = seal(folder, _write_members(folder, manifest, ensemble))
         _check_precision(bundle)
         if images:
             write_reference(bundle, images)
+            bundle = _calibrated(bundle, images, agreement, int8, student)
         elif not _keep_reference(paths, bundle):
             log.warning("With no --reference, the bundle cannot measure shift or run in fast mode")
         seal(folder, bundle.manifest)
@@ -133,6 +142,24 @@ def _reference_images(ensemble: Ensemble, reference: str | Path | None) -> Refer
     return None
 
 
+def _calibrated(
+    bundle: Bundle,
+    images: ReferenceImages,
+    agreement: float,
+    int8: bool,
+    student: str | Path | None,
+) -> Bundle:
+    folder = Path(student) if student else None
+    if folder and (folder / "student.json").is_file():
+        # The torch back end builds the student from the manifest, during calibration too.
+        stored = read_json(folder / "student.json")
+        member = Member("student", Architecture(**stored["architecture"]), stored["size"])
+        draft = replace(bundle.manifest, fast=FastMode((), agreement, member))
+        bundle = Bundle(bundle.path, draft)
+    manifest = calibrate(bundle, images, agreement=agreement, int8=int8, student=folder)
+    return Bundle(bundle.path, manifest)
+
+
 def _keep_reference(paths: list[Path], bundle: Bundle) -> bool:
     """A bundle's reference still holds for a copy that differs only in name or precision."""
     if len(paths) > 1 or not (paths[0] / "manifest.json").is_file():
@@ -150,9 +177,7 @@ def _keep_reference(paths: list[Path], bundle: Bundle) -> bool:
 
 
 def _build_engines(bundle: Bundle) -> None:
-    manifest = bundle.manifest
-    student = [manifest.fast.student] if manifest.fast and manifest.fast.student else []
-    graphs = [member.name for member in (*manifest.members, *student)]
+    graphs = [member.name for member in bundle.manifest.networks]
     try:
         open_backend(bundle, graphs, Settings(backend="tensorrt")).close()
     except CodendError as error:

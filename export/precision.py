@@ -20,6 +20,7 @@ _UNARY = {
     *("Relu", "Sigmoid", "HardSigmoid", "HardSwish", "Erf", "Gelu", "MaxPool", "Identity"),
     *("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather"),
 }
+_NOT_IN_BF16 = {"HardSwish"}  # TensorRT's parser refuses it
 
 
 def write_narrowed(graph: Path, precision: str, path: Path) -> None:
@@ -57,6 +58,7 @@ def _narrow(nodes: list[NodeProto], half: int) -> list[NodeProto]:
         else:
             residual = kind == "Add" and len(live) > 1
             cheap = kind in _ELEMENTWISE | _UNARY and not residual
+            cheap = cheap and not (half == TensorProto.BFLOAT16 and kind in _NOT_IN_BF16)
             in_half = cheap and bool(live) and narrow.issuperset(live)
         for place, name in enumerate(node.input):
             if in_half and name and name not in narrow and (place == 0 or kind not in _UNARY):

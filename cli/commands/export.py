@@ -71,6 +71,18 @@ def _fields(_context: click.Context, _option: click.Parameter, pairs: tuple[str,
     metavar="FIELD=VALUE",
     help="How images were prepared, such as canvas=128, fit=squash or mean=0.5,0.5,0.5.",
 )
+@click.option(
+    "--agreement",
+    type=click.FloatRange(0.5, 0.9999),
+    default=0.995,
+    show_default=True,
+    metavar="SHARE",
+    help="The share of exact mode's labels that fast mode must keep.",
+)
+@click.option("--int8", is_flag=True, help="Let fast mode begin with int8 graphs, on the CPU.")
+@click.option(
+    "--student", type=options.PATH, metavar="DIR", help="Let it begin with codend distil's model."
+)
 def export(checkpoints: tuple[Path, ...], output: Path, **settings: Any) -> None:
     """Turn checkpoints into a bundle that has been checked against eager torch.
 

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _NO_MEMORY = re.compile(r"out ?of ?memory|insufficient (device )?memory", re.IGNORECASE)
-_errors: deque[str] = deque(maxlen=8)
+_errors: deque[str] = deque(maxlen=3)
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,10 @@ def must(result: T | None, action: str) -> T:
     """TensorRT fails by returning None or False, and tells only its logger why."""
     if result is not None and result is not False:
         return result
-    said = list(_errors)
+    said = "; ".join(dict.fromkeys(_errors)) or "it gave no reason"
     _errors.clear()
-    kind = OutOfGpuMemory if any(map(_NO_MEMORY.search, said)) else CodendError
-    raise kind(
-        f"TensorRT could not {action} ({said[0] if said else 'it gave no reason'}): "
-        "try --backend torch"
-    )
+    kind = OutOfGpuMemory if _NO_MEMORY.search(said) else CodendError
+    raise kind(f"TensorRT could not {action} ({said}): try --backend torch")
 
 
 def build_engine(trt: Any, graph: Path, profile: Profile, timings: Path) -> bytes:
@@ -73,7 +70,7 @@ def build_engine(trt: Any, graph: Path, profile: Profile, timings: Path) -> byte
     network = must(builder.create_network(typed), "make a network")
     parser = trt.OnnxParser(network, logger(trt))
     if not parser.parse_from_file(str(graph)):
-        _errors.extendleft(parser.get_error(n).desc() for n in range(min(parser.num_errors, 1)))
+        _errors.extend(parser.get_error(n).desc() for n in range(parser.num_errors))
         must(None, f"parse {graph}")
 
     shapes = must(builder.create_optimization_profile(), "make a profile")
@@ -87,9 +84,9 @@ def build_engine(trt: Any, graph: Path, profile: Profile, timings: Path) -> byte
     known = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
     if known is None or not config.set_timing_cache(known, False):
         # It is damaged, or from before a change of driver.
-        _errors.clear()
         known = must(config.create_timing_cache(b""), "make a timing cache")
         must(config.set_timing_cache(known, False), "use a timing cache")
+    _errors.clear()  # of earlier complaints that came to nothing
     engine = must(builder.build_serialized_network(network, config), f"build {graph}")
     _save(timings, bytes(must(known.serialize(), "save its timings")))
     return bytes(engine)
@@ -115,7 +112,7 @@ def engine_path(version: str, bundle: Bundle, graph: str, gpu: Gpu, profile: Pro
     """A folder for each TensorRT, GPU and system; in it, a file for each network and profile."""
     machine = version, gpu.name, gpu.capability, platform.system(), platform.machine()
     files = bundle.graph_to_run(graph), bundle.weights(graph)
-    network = [bundle.manifest.files[file.name] for file in files], asdict(profile)
+    network = list(map(bundle.digest, files)), asdict(profile)
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return home / "codend" / "tensorrt" / _key(machine) / f"{_key(network)}.engine"
 

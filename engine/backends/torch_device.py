@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import nn
+from torch._dynamo.exc import TorchDynamoException
 
 from ..bundle import Bundle
 from ..errors import CodendError
@@ -81,8 +82,9 @@ class TorchDevice:
 
 def load_member(bundle: Bundle, graph: str, device: str) -> MemberModule:
     manifest = bundle.manifest
-    student = manifest.fast.student if manifest.fast else None
-    member = next(m for m in (*manifest.members, student) if m and m.name == graph)
+    member = next((member for member in manifest.networks if member.name == graph), None)
+    if member is None:
+        raise CodendError(f"{bundle.path} does not describe {graph}: try another --backend")
     network = build_network(member.architecture, len(manifest.classes))
     network.load_state_dict(load_file(bundle.weights(graph)))
     for layer in network.modules():
@@ -133,7 +135,7 @@ class Compiled(nn.Module):
         torch._dynamo.maybe_mark_dynamic(inputs, 0)
         try:
             return self._call(inputs)
-        except torch._dynamo.exc.TorchDynamoException as error:  # such as for want of a C compiler
+        except TorchDynamoException as error:  # such as for want of a C compiler
             cause = str(error).strip().partition("\n")[0]
             log.warning("torch cannot compile the model, which will run more slowly: %s", cause)
             self._call = self.inner.forward
