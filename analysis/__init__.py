@@ -7,15 +7,17 @@ if TYPE_CHECKING:
     from .comparison import compare
     from .counting import count
     from .evaluation import evaluate
+    from .report.page import write_report
     from .shift import measure_shift
 
-__all__ = ["compare", "count", "evaluate", "measure_shift"]
+__all__ = ["compare", "count", "evaluate", "measure_shift", "write_report"]
 
 _HOMES = {
     "compare": ".comparison",
     "count": ".counting",
     "evaluate": ".evaluation",
     "measure_shift": ".shift",
+    "write_report": ".report.page",
 }
 
 

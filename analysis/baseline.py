@@ -36,7 +36,14 @@ class Baseline:
     held_out: pa.Table
 
 
-def model_baseline(run: Run) -> Baseline:
+def choose_baseline(
+    run: Run, reference: Run | None = None, labels: pa.Table | None = None
+) -> Baseline:
+    """The images of `run`'s model, or else the run `reference`, with any `labels` of its own."""
+    return _of_run(reference, labels) if reference else _of_model(run)
+
+
+def _of_model(run: Run) -> Baseline:
     folder = run.path / "reference"
     profile = load_profile(folder)
     if profile is None:
@@ -48,7 +55,7 @@ def model_baseline(run: Run) -> Baseline:
     return Baseline("the training images", run.classes, profile, *tables)
 
 
-def run_baseline(run: Run, labels: pa.Table | None = None) -> Baseline:
+def _of_run(run: Run, labels: pa.Table | None) -> Baseline:
     """From a sample of a run, whose answers stand in for the truth, or from its labelled images."""
     if labels is None:
         with connect() as database:

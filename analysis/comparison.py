@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..engine.agreement import Agreement
+from ..engine.files import atomic
 from .database import connect, fetch, period_key, period_name
 from .matching import Matching, match
 from .metrics import bray_curtis
@@ -64,7 +65,14 @@ class Comparison:
         )
 
     def save(self, path: Path) -> None:
-        save_table(self.table(), path)
+        """The two series: as a table, or drawn if `path` ends in .svg."""
+        if path.suffix.lower() == ".svg":
+            from .report import style, timelines
+
+            with atomic(path) as draft:
+                draft.write_bytes(style.svg(timelines.compared, self))
+        else:
+            save_table(self.table(), path)
 
 
 def compare(first: Source, second: Source, *, by: str = "day") -> Comparison:

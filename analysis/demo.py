@@ -1,40 +1,76 @@
-"""A drawn archive in the camera's layout, classified."""
+"""Ten drawn days in the camera's layout, with one day gone wrong: classified and reported."""
 
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from ..engine import Summary, classify
 from ..engine.drawing import SHAPES, draw_organism
 from ..engine.files import atomic_folder, refuse_occupied
 from ..engine.progress import Progress
+from .report.attention import Notice
+from .report.page import write_report
 
 log = logging.getLogger(__name__)
 
-_START = int(datetime(2024, 6, 1, 12, tzinfo=UTC).timestamp())
-_DAYS, _IMAGES = 5, 40
+_START = datetime(2024, 6, 1, 12, tzinfo=UTC)
+# Images on each day; none on the day that the camera was off.
+_IMAGES = (40, 45, 50, 0, 60, 70, 65, 60, 50, 40)
+_FOULED = 6
+_REFERENCE_IMAGES = 360
 
 
-def run_demo(output: Path, progress: Callable[[Progress], None] | None = None) -> Summary:
-    archive = output / "drawn-archive"
-    if not archive.exists():
+@dataclass(frozen=True)
+class Demo:
+    """`planted` is the day that was drawn through a fouled window."""
+
+    summary: Summary
+    planted: str
+    attention: list[Notice]
+    report: Path
+
+
+def run_demo(output: Path, progress: Callable[[Progress], None] | None = None) -> Demo:
+    """The model never saw a drawing, so shift is measured from a run of last year's drawings."""
+    drawn = output / "drawn"
+    if not drawn.exists():
         refuse_occupied(output)
-        log.info("Drawing %d images in %s", _DAYS * _IMAGES, archive)
-        with atomic_folder(archive) as draft:
-            _draw_archive(draft)
-    return classify(archive, output / "run", progress=progress)
+        log.info("Drawing %d images in %s", sum(_IMAGES) + _REFERENCE_IMAGES, drawn)
+        with atomic_folder(drawn) as draft:
+            _draw_archives(draft)
+    classify(drawn / "last-year", output / "last-year", progress=progress)
+    summary = classify(drawn / "archive", output / "run", progress=progress)
+    report = output / "report.html"
+    attention = write_report(output / "run", report, reference=output / "last-year")
+    return Demo(summary, str((_START + timedelta(_FOULED)).date()), attention, report)
 
 
-def _draw_archive(root: Path) -> None:
+def _draw_archives(root: Path) -> None:
     random = np.random.default_rng(0)
-    for start in range(_START, _START + _DAYS * 86_400, 86_400):
-        folder = root / str(start) / "images"
-        folder.mkdir(parents=True)
-        for frame in range(_IMAGES):
-            image = Image.fromarray(draw_organism(str(random.choice(list(SHAPES))), random))
-            fields = f"{(start + frame) * 10**6}-0-{frame:06}-000-0-0-{image.width}-{image.height}"
-            image.save(folder / f"SPC-DRAWN-0P5X-{fields}.jpeg", quality=90)
+    _draw_sample(root / "last-year", _START - timedelta(365), _REFERENCE_IMAGES, random)
+    for day, images in enumerate(_IMAGES):
+        if images:
+            _draw_sample(root / "archive", _START + timedelta(day), images, random, day == _FOULED)
+
+
+def _draw_sample(
+    root: Path, when: datetime, images: int, random: np.random.Generator, fouled: bool = False
+) -> None:
+    start = int(when.timestamp())
+    folder = root / str(start) / "images"
+    folder.mkdir(parents=True)
+    for frame in range(images):
+        pixels = draw_organism(str(random.choice(list(SHAPES))), random)
+        image = _through_algae(pixels) if fouled else Image.fromarray(pixels)
+        fields = f"{(start + frame) * 10**6}-0-{frame:06}-000-0-0-{image.width}-{image.height}"
+        image.save(folder / f"SPC-DRAWN-0P5X-{fields}.jpeg", quality=90)
+
+
+def _through_algae(pixels: np.ndarray) -> Image.Image:
+    dimmed = Image.fromarray((pixels * (0.5, 0.7, 0.4)).astype(np.uint8))
+    return dimmed.filter(ImageFilter.GaussianBlur(1.2))

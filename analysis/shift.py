@@ -1,13 +1,13 @@
 """`codend shift`: the monitor and, given labels, the diagnosis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from ..engine.store.run import Run
 from .alarm import LEVEL, MIN_DISTANCE, Alarm
-from .baseline import MEASURES, model_baseline, run_baseline
+from .baseline import MEASURES, Baseline, choose_baseline
 from .diagnosis import Diagnosis, diagnose
 from .forecast import Forecast, forecast
 from .matching import join_labels
@@ -61,22 +61,36 @@ def measure_shift(
     """
     run, alarm = as_run(run), Alarm(level, min_distance)
     truth = None if labels is None else read_labels(labels)
-    if reference is None:
-        baseline = model_baseline(run)
-    else:
-        its_truth = truth if reference_labels is None else read_labels(reference_labels)
-        baseline = run_baseline(as_run(reference), its_truth)
+    its_truth = truth if reference_labels is None else read_labels(reference_labels)
+    baseline = choose_baseline(run, None if reference is None else as_run(reference), its_truth)
     warn_if_fast(run, "mean confidence")
-    periods, diagnosis, outlook = watch(run, baseline, by, alarm), None, None
-    if truth is not None:
-        rows, matching = join_labels(read_predictions(run), truth, by, MEASURES)
-        diagnosis = diagnose(rows, matching, run.classes, baseline, distance, own_scale)
-        cells = {cell.cell for cell in diagnosis.cells}
-        pairs = rows.group_by(["cell", "period"]).aggregate([]).to_pylist()
-        done = {pair["period"] for pair in pairs if pair["cell"] in cells}
-        outlook = forecast(diagnosis.cells, (p for p in periods if p.period not in done))
+    shift = monitored(run, baseline, by, alarm)
+    return (
+        shift if truth is None else diagnosed(shift, run, truth, baseline, by, distance, own_scale)
+    )
+
+
+def monitored(run: Run, baseline: Baseline, by: str, alarm: Alarm) -> Shift:
     held_out = baseline.held_out["confidence"].to_numpy()
     confidence = float(held_out.mean()) if len(held_out) else None
-    return Shift(
-        baseline.name, len(held_out), confidence, level, min_distance, periods, diagnosis, outlook
-    )
+    periods = watch(run, baseline, by, alarm)
+    return Shift(baseline.name, len(held_out), confidence, alarm.level, alarm.min_distance, periods)
+
+
+def diagnosed(
+    shift: Shift,
+    run: Run,
+    labels: pa.Table,
+    baseline: Baseline,
+    by: str,
+    distance: str = "hellinger",
+    own_scale: bool = False,
+) -> Shift:
+    """With the diagnosis of the labelled images, and a forecast for the periods that have none."""
+    rows, matching = join_labels(read_predictions(run), labels, by, MEASURES)
+    diagnosis = diagnose(rows, matching, run.classes, baseline, distance, own_scale)
+    cells = {cell.cell for cell in diagnosis.cells}
+    pairs = rows.group_by(["cell", "period"]).aggregate([]).to_pylist()
+    done = {pair["period"] for pair in pairs if pair["cell"] in cells}
+    outlook = forecast(diagnosis.cells, (p for p in shift.periods if p.period not in done))
+    return replace(shift, diagnosis=diagnosis, forecast=outlook)

@@ -1,6 +1,7 @@
 """Titled tables of figures."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -9,6 +10,7 @@ from .console import print_table
 
 if TYPE_CHECKING:
     from ..analysis.matching import Unmatched
+    from ..analysis.report.attention import Notice
 
 Cell = str | int | float | None
 
@@ -33,3 +35,9 @@ def figure(value: Cell) -> str:
 
 def unmatched(found: "Unmatched") -> str | None:
     return f"{found.images:,}, such as {figure(found.examples[0])}" if found.images else None
+
+
+def print_attention(notices: Sequence["Notice"], page: Path) -> None:
+    for notice in notices:
+        click.echo(f"{'!' if notice.urgent else '-'} {figure(notice.headline)}")
+    click.echo(f"The report is {page}: open it in a browser.")

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from .. import options
+from ..sections import print_attention
 from ..summary import print_summary
 
 
@@ -14,10 +15,10 @@ from ..summary import print_summary
     show_default=True,
     type=options.PATH,
     metavar="DIR",
-    help="Where the archive and the run go.",
+    help="Where the drawings, the runs and the report go.",
 )
 def demo(output: Path) -> None:
-    """Draw a small archive, classify it and show the result.
+    """Draw a small archive with one bad day, classify it, and find that day in a report.
 
     \b
     Example:
@@ -27,6 +28,8 @@ def demo(output: Path) -> None:
     from ..progress import showing_progress
 
     with showing_progress() as report:
-        summary = run_demo(output, report)
+        found = run_demo(output, report)
     click.echo("These images are drawn, not real plankton: their labels only show the workings.\n")
-    print_summary(output / "run", summary)
+    print_summary(output / "run", found.summary)
+    click.echo(f"\n{found.planted} was drawn through a fouled window. Against last year's run:")
+    print_attention(found.attention, found.report)

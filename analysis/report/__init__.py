@@ -1,0 +1,1 @@
+"""The morning report: one HTML page that holds its own pictures."""

@@ -1,0 +1,70 @@
+"""Findings and figures, set in the page's templates."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+
+import jinja2
+
+from ...engine.files import atomic
+from ...engine.store.run import Run
+from ..classes import Superclasses
+from ..metrics import METRIC_NAMES
+from ..predictions import as_run
+from ..saving import check_output
+from . import paper, timelines
+from .attention import Notice, notices
+from .findings import gather
+from .gallery import DOUBTFUL
+from .style import svg
+
+
+def write_report(
+    run: str | Path | Run,
+    output: str | Path,
+    *,
+    by: str = "day",
+    labels: str | Path | None = None,
+    reference: str | Path | Run | None = None,
+    superclasses: Superclasses | None = None,
+    volumes: str | Path | None = None,
+) -> list[Notice]:
+    """Write one HTML page that needs no network, and return what it says needs attention."""
+    check_output(Path(output), ".html", ".htm")
+    other = None if reference is None else as_run(reference)
+    found = gather(as_run(run), by, labels, other, superclasses, volumes)
+    attention = notices(found)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"data": _data, "number": _number, "percent": "{:.1%}".format}
+    page = templates.get_template("report.html").render(
+        **vars(found),
+        attention=attention,
+        draw=_draw,
+        timelines=timelines,
+        paper=paper,
+        metric_names=METRIC_NAMES,
+        doubtful=DOUBTFUL,
+    )
+    with atomic(Path(output)) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return attention
+
+
+def _draw(figure: Callable[..., None], *data: object) -> str:
+    return _data(svg(figure, *data), "svg+xml")
+
+
+def _data(picture: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+def _number(value: str | float | None) -> str:
+    if value is None or isinstance(value, str):
+        return "–" if value is None else value
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

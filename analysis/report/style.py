@@ -1,0 +1,60 @@
+"""How every figure is made: matplotlib without pyplot, to SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+BLUE, RED, GREY, PALE, AMBER = "#1f6f9f", "#c8372d", "#7b8794", "#eceff2", "#d98e04"
+WIDTH = 11  # inches
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a class may have dollar signs in its name
+    "svg.fonttype": "none",  # the browser sets the text, in whatever script it is
+    "svg.hashsalt": "codend",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+}
+
+
+def svg(draw: Callable[..., None], *data: object) -> bytes:
+    """Call `draw(figure, *data)` on a new figure, whatever the user's own matplotlib settings."""
+    with mpl.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        mpl.rcdefaults()
+        mpl.rcParams.update(_STYLE)
+        figure, out = Figure(layout="constrained"), io.BytesIO()
+        draw(figure, *data)
+        figure.savefig(out, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    return out.getvalue()
+
+
+def panels(figure: Figure, count: int, height: float, columns: int | None = None) -> list[Axes]:
+    """`count` axes, in rows `height` inches high."""
+    columns = columns or count
+    rows = -(-count // columns)
+    figure.set_size_inches(WIDTH, rows * height)
+    return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def name_periods(axes: Axes, periods: Sequence[str], ticks: int) -> None:
+    """Periods lie at 0, 1, 2 and so on: the calendar has no gaps, and samples have no times."""
+    places = np.arange(0, len(periods), -(-len(periods) // ticks))
+    axes.set_xticks(places, [short(periods[place], 18) for place in places])
+    axes.set_xlim(-0.5, len(periods) - 0.5)
+
+
+def short(name: str, most: int = 28) -> str:
+    """Fit for a label. SVG is XML, which has no way to write a control character."""
+    name = "".join(letter if letter.isprintable() else "?" for letter in name)
+    return name if len(name) <= most else "…" + name[1 - most :]

@@ -1,0 +1,50 @@
+"""The histogram and Hellinger kernels against the same work in NumPy."""
+
+import timeit
+
+import numpy as np
+
+from ..engine.reference import BINS
+from ..kernels.columns import DESCRIPTORS
+from ..kernels.histogram import grouped_histogram, hellinger, histogram
+
+_ROWS, _DAYS, _REPEATS = 65_536, 30, 5
+
+
+def histogram_speedup() -> float:
+    """How many times faster the kernels find each day's distance, for every descriptor of a part.
+
+    Each side's best of five turns. Raises if their answers differ.
+    """
+    random = np.random.default_rng(0)
+    values = random.normal(size=(_ROWS, len(DESCRIPTORS))).astype(np.float32)
+    edges = np.quantile(values[:2000], np.arange(1, BINS) / BINS, axis=0).T.astype(np.float32)
+    days, reference = np.sort(random.integers(_DAYS, size=_ROWS)), histogram(values, edges)
+    # NumPy is given each descriptor contiguous, the layout that suits it, free of charge.
+    columns = np.ascontiguousarray(values.T)
+
+    def with_kernels() -> np.ndarray:
+        return hellinger(grouped_histogram(values, edges, days, _DAYS), reference)
+
+    def with_numpy() -> np.ndarray:
+        return numpy_distances(columns, edges, days, reference)
+
+    np.testing.assert_allclose(with_kernels(), with_numpy(), atol=1e-9)
+    slow, fast = (
+        min(timeit.repeat(f, number=1, repeat=_REPEATS)) for f in (with_numpy, with_kernels)
+    )
+    return slow / fast
+
+
+def numpy_distances(
+    columns: np.ndarray, edges: np.ndarray, groups: np.ndarray, reference: np.ndarray
+) -> np.ndarray:
+    """(groups, D) from `columns` (D, N), by a binary search and one count for each descriptor."""
+    offsets, size = groups * BINS, (groups.max() + 1) * BINS
+    counts = [
+        np.bincount(offsets + np.searchsorted(inner, column, "right"), minlength=size)
+        for column, inner in zip(columns, edges, strict=True)
+    ]
+    both = np.reshape(counts, (len(columns), -1, BINS)).swapaxes(0, 1), reference
+    p, q = (np.sqrt(c / c.sum(axis=-1, keepdims=True)) for c in both)
+    return np.sqrt(((p - q) ** 2).sum(axis=-1) / 2)
