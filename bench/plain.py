@@ -24,20 +24,20 @@ def resize(image: Image.Image, width: int, height: int, filter: Image.Resampling
     return image.resize((width, height), filter)
 
 
-def canvas(image: Image.Image, side: int, fill: tuple[int, ...] = (0, 0, 0)) -> Image.Image:
+def canvas(image: Image.Image, side: int, fill: str = "black") -> Image.Image:
     if max(image.size) > side:
         ratio = side / max(image.size)
         width, height = (max(1, int(length * ratio)) for length in image.size)
         image = resize(image, width, height, Image.Resampling.LANCZOS)
-    padded = Image.new("RGB", (side, side), fill)
+    colour = (0, 0, 0) if fill == "black" else _edge_median(np.asarray(image))
+    padded = Image.new("RGB", (side, side), colour)
     padded.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
     return padded
 
 
 def model_input(image: Image.Image, recipe: Preprocessing) -> np.ndarray:
     if recipe.fit == "pad":
-        fill = (0, 0, 0) if recipe.fill == "black" else _edge_median(np.asarray(image))
-        image = canvas(image, recipe.canvas, fill)
+        image = canvas(image, recipe.canvas, recipe.fill)
     return np.asarray(resize(image, recipe.size, recipe.size, Image.Resampling.BILINEAR))
 
 

@@ -90,5 +90,7 @@ def _decode_other(data: bytes, name: str) -> np.ndarray:
             raise UnreadableImage("a stack of several images: save each as its own file")
         if image.mode.startswith("I;16") and image.format == "TIFF" and is_camera_name(name):
             raise UnreadableImage("raw Bayer crop: convert it first, with SPCConvert")
+        if image.format == "PPM" and image.mode == "I":  # how Pillow opens a 16-bit PGM
+            image = image.convert("I;16")
         deep = image.mode[0] in "IF"
         return as_rgb(np.asarray(image if deep else image.convert("RGB")))

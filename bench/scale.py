@@ -1,0 +1,49 @@
+"""How time and memory grow with the archive.
+
+python -m codend.bench.scale INPUT --model BUNDLE --sizes 100000 1000000
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from .whole_run import run_and_watch
+from .workload import lay_out, repeat
+
+_DISTINCT_IMAGES = 2000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("input", type=Path)
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--mode", default="fast")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--per-folder", type=int, default=1000)
+    arguments = parser.parse_args()
+    options = {"model": arguments.model, "mode": arguments.mode}
+    print("images\tseconds\tpeak MB\tparts\tMB on disk\tre-run seconds\tone more image")
+    with TemporaryDirectory() as scratch:
+        paths = lay_out(arguments.input, _DISTINCT_IMAGES, Path(scratch, "images"))
+        for size in arguments.sizes:
+            folder = Path(scratch, str(size))
+            archive, run = (
+                repeat(paths, size, folder / "archive", arguments.per_folder),
+                folder / "run",
+            )
+            first, again = (run_and_watch(archive, run, options) for _ in range(2))
+            parts = [part.stat().st_size for part in (run / "predictions").iterdir()]
+            shutil.copyfile(paths[0], archive / "00000" / "new.jpeg")
+            grown = run_and_watch(archive, run, options)
+            figures = size, first.seconds, first.memory_mb, len(parts), sum(parts) / 1e6
+            print(
+                *(round(f, 1) for f in (*figures, again.seconds, grown.seconds)),
+                sep="\t",
+                flush=True,
+            )
+            shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
