@@ -1,11 +1,14 @@
 """How the passes over members and views become one answer."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .backends.contract import Backend
 from .manifest import Mean, Stage
+
+if TYPE_CHECKING:  # the back ends' own check imports this module
+    from .backends.contract import Backend
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ def count_passes(stage: Stage) -> int:
     return sum(map(len, stage.passes.values()))
 
 
-def run_stage(backend: Backend, stage: Stage, images: np.ndarray, mean: Mean) -> np.ndarray:
+def run_stage(backend: "Backend", stage: Stage, images: np.ndarray, mean: Mean) -> np.ndarray:
     """Make a stage's passes and add them up, as (N, classes)."""
     outputs = [backend.run(graph, images, views) for graph, views in stage.passes.items()]
     return add_up(np.concatenate(outputs, axis=1), mean)
