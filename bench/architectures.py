@@ -53,6 +53,7 @@ def random_network(
         for parameter in network.parameters():
             if not parameter.any():
                 parameter.normal_(std=0.02)
+        _damp_residuals(network)
         _take_batch_statistics(network, pixels)
         # Over the images, logits get a mean of 0 and a spread of 1.
         logits = network(pixels)
@@ -62,6 +63,15 @@ def random_network(
                 head.weight *= gain
                 head.bias.copy_((head.bias - logits.mean(dim=0)) * gain)
     return network
+
+
+def _damp_residuals(network: nn.Module) -> None:
+    """At full strength, EfficientNet-B7's random blocks amplify fp32 rounding to about 1e-4."""
+    for block in network.modules():
+        if getattr(block, "has_skip", False):
+            norms = [layer for layer in block.modules() if isinstance(layer, nn.BatchNorm2d)]
+            for norm in norms[-1:]:
+                norm.weight *= 0.2
 
 
 def _take_batch_statistics(network: nn.Module, pixels: torch.Tensor) -> None:
