@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from importlib import import_module
 
@@ -11,7 +11,6 @@ from ..errors import CodendError
 from ..machine import Gpu, find_gpus
 from ..settings import Settings
 from .contract import Backend, Runtime
-from .pool import open_pool
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +24,11 @@ def open_backend(bundle: Bundle, graphs: Collection[str], settings: Settings) ->
     runtime = _runtime(name)
     if not gpus:
         return runtime.open_cpu(bundle, graphs, settings)
+    from .pool import open_pool  # here, because it needs `scoring`, which needs this package
+
     if bundle.manifest.precision == "fp32":
         log.info("The bundle is fp32; on a GPU, one exported with --precision fp16 does less work")
-    load: Callable[[Gpu, int], Backend] = partial(runtime.open_gpu, bundle, graphs)
+    load = partial(runtime.open_gpu, bundle, graphs)
     return open_pool(load, gpus, bundle, graphs, settings.batch_size)
 
 
