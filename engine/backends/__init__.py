@@ -11,6 +11,7 @@ from ..errors import CodendError
 from ..machine import Gpu, find_gpus
 from ..settings import Settings
 from .contract import Backend, Runtime
+from .pool import open_pool
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,6 @@ def open_backend(bundle: Bundle, graphs: Collection[str], settings: Settings) ->
     runtime = _runtime(name)
     if not gpus:
         return runtime.open_cpu(bundle, graphs, settings)
-    from .pool import open_pool  # here, because it needs `scoring`, which needs this package
-
     if bundle.manifest.precision == "fp32":
         log.info("The bundle is fp32; on a GPU, one exported with --precision fp16 does less work")
     load = partial(runtime.open_gpu, bundle, graphs)

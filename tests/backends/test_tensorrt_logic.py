@@ -154,7 +154,7 @@ def test_the_real_builder_names_its_failures(bundle, tmp_path):
 
 
 def test_it_needs_no_torch():
-    program = "import sys, codend.engine.scoring, codend.engine.backends.tensorrt; sys.exit('torch' in sys.modules)"
+    program = "import sys, codend.engine.backends.tensorrt; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
