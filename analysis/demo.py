@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 
 _START = datetime(2024, 6, 1, 12, tzinfo=UTC)
 # Images on each day; none on the day that the camera was off.
-_IMAGES = (40, 45, 50, 0, 60, 70, 65, 60, 50, 40)
+_IMAGES = (25, 30, 40, 0, 50, 55, 50, 45, 35, 30)
 _FOULED = 6
-_REFERENCE_IMAGES = 360
+_REFERENCE_IMAGES = 210
 
 
 @dataclass(frozen=True)

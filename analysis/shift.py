@@ -28,6 +28,11 @@ class Shift:
     diagnosis: Diagnosis | None = None
     forecast: Forecast | None = None
 
+    def worst_first(self) -> list[Period]:
+        """The shifted periods, by how far each is past its threshold."""
+        shifted = (period for period in self.periods if period.shifted)
+        return sorted(shifted, key=lambda period: (period.threshold or 0) - period.hellinger)
+
     def table(self) -> pa.Table:
         """A row for each period."""
         guesses = {one.period: one for one in self.forecast.periods} if self.forecast else {}

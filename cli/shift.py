@@ -35,7 +35,7 @@ def print_shifted_days(run: Path, err: bool = False) -> None:
 
 
 def print_shift(found: "Shift") -> None:
-    shifted = [period for period in found.periods if period.shifted]
+    shifted = found.worst_first()
     unjudged = sum(period.threshold is None for period in found.periods)
     print_facts(
         [
@@ -47,9 +47,7 @@ def print_shift(found: "Shift") -> None:
         ]
     )
     few = len(found.periods) <= _ALL_PERIODS
-    shown = (
-        found.periods if few else sorted(shifted, key=lambda p: (p.threshold or 0) - p.hellinger)
-    )
+    shown = found.periods if few else shifted
     width = max((len(period.moved_in_words()) for period in shown), default=0)
     print_section(
         "Hellinger distances" if few else "Shifted periods, farthest past their threshold first",

@@ -58,10 +58,7 @@ def _of_shift(found: Findings) -> Iterator[Notice]:
         yield Notice(False, "shift", f"{what} was not measured.", f"Cause: {found.left_out}.")
     if shift is None:
         return
-    shifted = sorted(
-        (p for p in shift.periods if p.shifted),
-        key=lambda p: -p.within_classes + (p.threshold or 0),
-    )
+    shifted = shift.worst_first()
     changed = [p for p in shifted if p.within_classes > (p.threshold or 0)]
     if changed:
         detail = (
@@ -69,11 +66,16 @@ def _of_shift(found: Findings) -> Iterator[Notice]:
             f"{changed[0].period}: {changed[0].moved_in_words()}. Check some labels by eye."
         )
         names = listed(period.period for period in changed)
-        yield Notice(True, "shift", f"{_many(len(changed), found.by)} shifted: {names}.", detail)
-    if blooms := shifted[len(changed) :]:
+        yield Notice(
+            True,
+            "shift",
+            f"{_many(len(changed), found.by)} shifted in appearance: {names}.",
+            detail,
+        )
+    if blooms := [p for p in shifted if p.within_classes <= (p.threshold or 0)]:
         headline = f"{_many(len(blooms), found.by)} shifted by an unusual mix of classes."
         detail = (
-            f"Each class looks as it should, as in a bloom: {listed(p.period for p in blooms)}."
+            f"That can explain the distance, as in a bloom: {listed(p.period for p in blooms)}."
         )
         yield Notice(False, "shift", headline, detail)
     if shift.held_out < MIN_HELD_OUT:

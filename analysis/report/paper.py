@@ -114,7 +114,10 @@ def _sensitivities(
     places, errors = range(len(fits)), [fit.error for _, fit in fits]
     b.barh(places, [fit.slope for _, fit in fits], xerr=errors, color=BLUE, ecolor=GREY)
     b.set_yticks(places, [short(one.name) for one, _ in fits])
-    b.set(xlabel="sensitivity of F1, with its standard error", ylim=(len(fits) - 0.4, -0.6))
+    b.set(
+        xlabel="sensitivity of F1, with its standard error",
+        ylim=(max(len(fits), _LINES) - 0.4, -0.6),
+    )
 
 
 def _scatter(axes: Axes, x: list[float], y: list[float], x_name: str, y_name: str) -> None:

@@ -58,7 +58,7 @@ def shift(figure: Figure, found: Shift, calendar: list[str]) -> None:
     distance, shifted, limit = series("hellinger"), series("shifted") == 1, series("threshold")
     judged = np.isfinite(limit) | np.isnan(limit).all()
     _band(above, 0 * limit, limit, BLUE, alpha=0.13, label="below the alarm")
-    _dots(above, np.where(judged, series("within_classes"), np.nan), AMBER, "within classes", "x")
+    _dots(above, np.where(judged, series("within_classes"), np.nan), AMBER, "within classes", "s")
     _dots(above, np.where(judged & ~shifted, distance, np.nan), BLUE, "distance")
     _dots(above, np.where(shifted, distance, np.nan), RED, "shifted", "D")
     above.set(ylabel="Hellinger distance", ylim=(0, None))

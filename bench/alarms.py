@@ -1,0 +1,58 @@
+"""How often the built-in model's shift alarm fires on days made of ZooLake's test images.
+
+python -m codend.bench.alarms zoolake/ zoolake_split.csv
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from ..analysis.alarm import Alarm
+from ..engine.bundle import BUILT_IN
+from ..engine.decoding import read_image
+from ..engine.errors import CodendError
+from ..engine.reference import descriptors_of, load_profile
+from ..engine.tables import read_table
+from ..kernels.descriptors import describe
+
+
+@dataclass(frozen=True)
+class Firing:
+    """The share of days that were `significant`, and that also passed the minimum distance."""
+
+    brightness: float
+    images: int
+    median_distance: float
+    chance_threshold: float
+    significant: float
+    shifted: float
+
+
+def alarm_rates(folder: Path, split: Path, days: int = 2000) -> Iterator[Firing]:
+    """Days of 50 and of 500 images, as they are and dimmed to 70%."""
+    rows = read_table(split, ["path", "split"]).to_pylist()
+    images = [read_image(folder / row["path"]) for row in rows if row["split"] == "test"]
+    profile, random = load_profile(BUILT_IN / "reference"), np.random.default_rng(0)
+    if profile is None:
+        raise CodendError("the built-in model has lost its reference: install codend again")
+    held_out = descriptors_of(pq.read_table(BUILT_IN / "reference" / "held_out.parquet"))
+    for brightness in (1.0, 0.7):
+        dim = (np.arange(256) * brightness).round().astype(np.uint8)
+        values = np.array([describe(dim[image]) for image in images], np.float32)
+        for size in (50, 500):
+            picks = (random.choice(len(values), size, replace=False) for _ in range(days))
+            counts = [profile.count(values[pick], 0 * pick, 1)[0] for pick in picks]
+            distances = profile.distance(np.array(counts))
+            alarms = Alarm(min_distance=0), Alarm()
+            limits = [float(a.thresholds(profile, held_out, np.array([size]))[0]) for a in alarms]
+            fired = (float(np.mean(distances > limit)) for limit in limits)
+            yield Firing(brightness, size, float(np.median(distances)), limits[0], *fired)
+
+
+if __name__ == "__main__":
+    for firing in alarm_rates(Path(sys.argv[1]), Path(sys.argv[2])):
+        print(firing)

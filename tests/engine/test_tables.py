@@ -1,0 +1,82 @@
+import csv
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from codend.engine import CodendError
+from codend.engine.tables import defuse, read_numbers, read_table
+
+ROWS = [{"id": "a/1.jpeg", "label": "daphnia"}, {"id": "é.jpeg", "label": "water flea"}]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, required=("id", ("label", "class"))):
+        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(tmp_path / "t.csv", required)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\na/1.jpeg,daphnia\né.jpeg,water flea",
+        "\ufeffID;Class\r\na/1.jpeg;daphnia\r\n;\r\né.jpeg;water flea\r\n",
+        'Lake, 2020\n\n"id"\t"label"\t\n a/1.jpeg \t"daphnia"\t\né.jpeg\twater flea\n',
+        "sep=;\nid;label\ra/1.jpeg;daphnia\ré.jpeg;water flea\r",
+    ],
+)
+def test_tables_as_spreadsheets_save_them(read, text):
+    assert read(text).to_pylist() == ROWS
+
+
+def test_parquet_reads_as_text(tmp_path):
+    pq.write_table(pa.table({"ID": [7], "label": [None], "scores": [[1.0]]}), tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet", ["id"]).to_pylist() == [{"id": "7", "label": ""}]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("name,taxon\na,b", "no header row with the columns: id, label or class"),
+        ("id,label\na,b\nc,d,e", "line 3, has more cells"),
+        ("id,label,Label\n", "two columns named label"),
+        ('id,label\na,"b\nc,d\n', "quote"),
+        (b"id,label\n\xe9,b", "not UTF-8"),
+    ],
+)
+def test_faults_are_named(read, content, cause):
+    with pytest.raises(CodendError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["0.5", "", "2e3", "1.250"], [0.5, None, 2000, 1.25]),
+        (["0,5", "1,250"], [0.5, 1.25]),
+        (["90%", "7,5 %"], [0.9, 0.075]),
+    ],
+)
+def test_numbers_as_people_write_them(tmp_path, cells, numbers):
+    assert read_numbers(tmp_path, pa.table({"n": cells}), "n") == numbers
+
+
+@pytest.mark.parametrize("cells", [["1,250"], ["0,5", "1.250"], ["high"], ["nan"], ["1,234.5"]])
+def test_doubtful_numbers_are_refused(tmp_path, cells):
+    with pytest.raises(CodendError, match=cells[-1]):
+        read_numbers(tmp_path, pa.table({"n": cells}), "n")
+
+
+@given(st.text("=+-@'a1", min_size=1, max_size=4))
+def test_formulas_are_defused_and_read_back(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "formula.csv"
+    (safe,) = defuse(pa.array([text])).to_pylist()
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([["id"], [safe]])
+    assert safe[0] not in "=+-@"
+    assert read_table(path, ["id"])["id"].to_pylist() == [text]

@@ -1,0 +1,120 @@
+"""Runs written straight to disk, with no model, for the tests of what reads them."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from codend.engine import open_run
+from codend.engine.files import write_json
+from codend.engine.reference import Profile, descriptors_of
+from codend.engine.store.attempts import Attempt
+from codend.engine.store.parts import OpenPart, batch_of
+from codend.engine.store.rows import SCHEMAS
+from codend.engine.store.tally import Tally
+from codend.kernels import DESCRIPTORS
+
+CLASSES = ("bosmina", "cyclops", "daphnia")
+BRIGHTNESS = DESCRIPTORS.index("brightness_mean")
+
+_WORLD = np.random.default_rng(7)
+_LOOKS, _MIXING = _WORLD.normal(size=(10, 6)) * 1.5, _WORLD.normal(size=(6, len(DESCRIPTORS)))
+
+
+def utc(text):
+    return text and datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+def images(
+    truth, time="2020-05-14 12:00", *, sample=None, label=None, confidence=0.9, drift=0, seed=0,
+    classes=CLASSES,
+):  # fmt: skip
+    """A sample's rows, with `truth`. Classes are given by number, and each has its own look.
+
+    `drift` moves every descriptor, and brightness most, upwards.
+    """
+    random, truth = np.random.default_rng(seed), np.asarray(truth)
+    count, label = len(truth), truth if label is None else np.asarray(label)
+    sample = sample or (time or "loose").replace(":", "")
+    confidence = np.broadcast_to(np.float32(confidence), count)
+    scores = np.repeat((1 - confidence[:, None]) / max(len(classes) - 1, 1), len(classes), axis=1)
+    scores[np.arange(count), label] = confidence
+    values = (_LOOKS[truth] + random.normal(size=(count, 6))) @ _MIXING
+    values += random.normal(size=values.shape) * 0.3 + drift
+    values[:, BRIGHTNESS] += 5 * drift
+    values[:, DESCRIPTORS.index("blurriness")] = np.exp(random.normal(size=count))
+    columns = {
+        "id": [f"{sample}/{n}.jpeg" for n in range(count)],
+        "sample": [sample] * count,
+        "time": [utc(time)] * count,
+        "label": [classes[c] for c in label],
+        "confidence": confidence,
+        "raw_confidence": confidence,
+        "scores": list(scores),
+        "passes": [12] * count,
+        "stage": ["exact"] * count,
+        "audit_label": [None] * count,
+        **dict.fromkeys(("image_width", "image_height", "crop_index"), [9] * count),
+        **dict(zip(DESCRIPTORS, values.T.astype(np.float32), strict=True)),
+    }
+    table = pa.table(columns, schema=SCHEMAS["predictions"])
+    return table.append_column("truth", pa.array([classes[c] for c in truth]))
+
+
+def usual(count, time="2020-05-14 12:00", seed=0, errors=0.0, **options):
+    """An even mix of classes, of which a share is taken for the next class."""
+    random, classes = np.random.default_rng(seed + 10_000), len(options.get("classes", CLASSES))
+    truth = random.integers(classes, size=count)
+    label = (truth + (random.random(count) < errors)) % classes
+    return images(truth, time, label=label, seed=seed, **options)
+
+
+def write_run(
+    path, *tables, classes=CLASSES, held_out=None, samples=(), errors=(), mode="exact",
+    archive="gone", state="finished", promised=None,
+):  # fmt: skip
+    """With `held_out` rows the run has a reference. `samples` are (name, time, volume)."""
+    for folder in (*SCHEMAS, "attempts"):
+        (path / folder).mkdir(parents=True)
+    header = {
+        "format": "codend run",
+        "version": 1,
+        "created": "2024-01-01T00:00:00",
+        "classes": classes,
+        "fingerprint": "0",
+        "mode": mode,
+        "promised_agreement": promised,
+        "model": {"name": "made-up", "members": ["none"], "views": 1},
+        "inputs": [{"path": str(archive), "prefix": ""}],
+    }
+    write_json(path / "run.json", header)
+    attempt = Attempt("0of1-a", "0of1", [str(archive)], ["codend"], "host", "none", "cpu", 1, 1)
+    attempt.state = state
+    attempt.save(path)
+    profile = None
+    if held_out is not None:
+        training = usual(1500, seed=999, classes=classes)
+        profile = Profile.fit(descriptors_of(training))
+        (path / "reference").mkdir()
+        profile.save(path / "reference")
+        pq.write_table(training, path / "reference/training.parquet")
+        pq.write_table(held_out, path / "reference/held_out.parquet")
+    known = {t["sample"][0].as_py(): (t["time"][0].as_py(), None) for t in tables}
+    known |= {name: (utc(time), volume) for name, time, volume in samples}
+    for number, table in enumerate(tables):
+        (rows,) = table.drop_columns("truth").combine_chunks().to_batches()
+        _write(path / "predictions", number, rows, Tally.of(rows, profile))
+    _write(path / "samples", 0, batch_of("samples", [(k, *v) for k, v in known.items()]))
+    _write(path / "errors", 0, batch_of("errors", list(errors)))
+    return open_run(path)
+
+
+def _write(folder, number, rows, tally=None):
+    part = OpenPart(folder, f"0of1-{number}")
+    part.add(rows, set(), tally)
+    part.commit()
+
+
+def labels_of(*tables):
+    return pa.concat_tables(tables).select(["id", "truth"]).rename_columns(["id", "label"])
