@@ -3,9 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# First, because `engine.scoring` and the back ends import each other, and only this order loads.
-from ..engine import backends as _backends  # noqa: F401
-
 if TYPE_CHECKING:
     from .comparison import compare
     from .counting import count

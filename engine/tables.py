@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -120,7 +120,8 @@ def _read_rows(
     path: Path, lines: Iterable[str], separator: str, header: list[str], above: int
 ) -> pa.Table:
     columns: list[list[str]] = [[] for _ in header]
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
+    # The added blank line comes out as an empty last row, unless an open quote has swallowed it.
+    rows, row = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True), []
     for row in rows:
         cells = [cell.strip() for cell in row]
         if any(cells[len(header) :]):
@@ -131,6 +132,8 @@ def _read_rows(
         if any(cells):
             for column, cell in zip(columns, cells + [""] * len(header), strict=False):
                 column.append(cell)
+    if row:
+        raise CodendError(f"{path} opens a quote at {row[-1][:20]!r} and never closes it")
     named = [i for i, name in enumerate(header) if name]
     texts = [
         _substitute(pa.array(columns[i], pa.string()), f"^'({_FORMULA})", r"\1") for i in named

@@ -42,6 +42,11 @@ def _of_run(found: Findings) -> Iterator[Notice]:
         )
         headline = f"{_many(summary.failed, 'image')} could not be read."
         yield Notice(share > 0.01, "errors", headline, f"The commonest cause: {cause}.")
+    if summary.wrong_field:
+        headline = f"{_many(summary.wrong_field, 'bright-field image')} went to a dark-field model."
+        yield Notice(
+            True, "gallery", headline, "Their labels mean little: train on your own images."
+        )
     if audit and (audit.days_below or audit.overall.is_below(audit.promised)):
         where = listed(audit.days_below) or "the run as a whole"
         headline = f"Fast mode fell below its promised {audit.promised:.1%} agreement."

@@ -16,7 +16,9 @@ from codend.analysis.scored import Scored
 from codend.engine import CodendError
 
 # Recalls 0.8, 1 and 1; the second class has a fall-out of 0.1.
-HELD_OUT = images([0] * 10 + [1] * 10 + [2] * 10, label=[0] * 8 + [1] * 12 + [2] * 10, confidence=0.8)
+HELD_OUT = images(
+    [0] * 10 + [1] * 10 + [2] * 10, label=[0] * 8 + [1] * 12 + [2] * 10, confidence=0.8
+)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +64,9 @@ def test_the_machines_time_zone_plays_no_part(run, codend):
 
 def test_intervals_are_exact_poisson(run):
     first, _, zero = count(run).long().to_pylist()[:3]
-    assert (first["low"], first["high"]) == pytest.approx(stats.chi2.ppf([0.025, 0.975], [4, 6]) / 2)
+    assert (first["low"], first["high"]) == pytest.approx(
+        stats.chi2.ppf([0.025, 0.975], [4, 6]) / 2
+    )
     assert (zero["low"], zero["high"]) == pytest.approx((0, -np.log(0.025)))
 
 
@@ -89,7 +93,9 @@ def test_adjusted_intervals_cover_the_true_abundance(method):
 
     def answer(sizes):
         truth = np.repeat(np.arange(3), sizes)
-        label = np.where(random.random(len(truth)) < 0.25, random.integers(3, size=len(truth)), truth)
+        label = np.where(
+            random.random(len(truth)) < 0.25, random.integers(3, size=len(truth)), truth
+        )
         return Scored(CLASSES, truth, label, None, np.eye(3)[label] * 0.7 + 0.1)
 
     for _ in range(300):
@@ -141,7 +147,11 @@ def test_concentrations_include_the_water_of_empty_samples(tmp_path):
         errors=[("lost_00001", "no .roi file"), ("broken.tar/a/1.jpeg", "empty file")],
     )
     blank = [None] * 3
-    assert wide(count(run), True) == {"2020-05-14": [2, 0, 0], "2020-05-15": blank, "2020-05-16": blank}
+    assert wide(count(run), True) == {
+        "2020-05-14": [2, 0, 0],
+        "2020-05-15": blank,
+        "2020-05-16": blank,
+    }
     assert list(count(run).sampled) == [True, False, True]
     (tmp_path / "v.csv").write_text("Sample;Volume (mL)\nnet;0,5\n")
     assert wide(count(run, volumes=tmp_path / "v.csv"), True)["2020-05-16"] == [0, 2, 0]

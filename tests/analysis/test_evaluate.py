@@ -26,7 +26,10 @@ def answers(**labels):
 def test_cells_merged_and_averaged(run):
     found = evaluate(run, LABELS)
     assert found.accuracy == pytest.approx(4 / 6)
-    assert {cell.cell: cell.accuracy for cell in found.cells} == {"2020-05-14": 0.75, "2020-05-15": 0.5}
+    assert {cell.cell: cell.accuracy for cell in found.cells} == {
+        "2020-05-14": 0.75,
+        "2020-05-15": 0.5,
+    }
     assert found.over_cells.accuracy == 0.625
     assert found.confusion["bosmina"] == {"bosmina": 2, "cyclops": 1}
     own = evaluate(run, LABELS.append_column("cell", pa.array(list("abbbbb"))))
@@ -56,7 +59,10 @@ def test_abstention_and_counting_methods(run):
 def test_by_superclass_too(run):
     found = evaluate(run, LABELS, superclasses={"bosmina": "flea", "daphnia": "flea"})
     assert (found.accuracy, found.superclasses.accuracy) == pytest.approx((4 / 6, 5 / 6))
-    assert found.superclasses.confusion == {"flea": {"flea": 4, "cyclops": 1}, "cyclops": {"cyclops": 1}}
+    assert found.superclasses.confusion == {
+        "flea": {"flea": 4, "cyclops": 1},
+        "cyclops": {"cyclops": 1},
+    }
 
 
 def test_unmatched_ids_blanks_and_new_classes(caplog):
@@ -123,7 +129,9 @@ def test_one_class_and_one_image(tmp_path):
 
 def test_compare(run, tmp_path, codend):
     again = write_run(tmp_path / "new", images([0, 0, 0, 1, 1], "2020-05-14"), SECOND)
-    found = json.loads(codend("compare", run.path, again.path, "--json", "-o", tmp_path / "s.csv").stdout)
+    found = json.loads(
+        codend("compare", run.path, again.path, "--json", "-o", tmp_path / "s.csv").stdout
+    )
     assert found["agreement"]["rate"] == pytest.approx(5 / 6)
     assert found["flows"] == [{"first": "cyclops", "second": "bosmina", "images": 1}]
     assert found["matching"]["second"] == {"images": 1, "examples": ["2020-05-14/4.jpeg"]}

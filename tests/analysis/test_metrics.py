@@ -17,12 +17,16 @@ PAIRS = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 5)), min_size=1, ma
 def test_metrics_equal_scikit_learn(pairs):
     truth, said = np.array(pairs).T
     found, present = score(truth, said), np.unique(truth)
-    macro = sk.precision_recall_fscore_support(truth, said, labels=present, average="macro", zero_division=0)
+    macro = sk.precision_recall_fscore_support(
+        truth, said, labels=present, average="macro", zero_division=0
+    )
     assert found.accuracy == pytest.approx(sk.accuracy_score(truth, said))
     assert (found.macro_precision, found.macro_recall, found.macro_f1) == pytest.approx(macro[:3])
     counts = [np.bincount(column, minlength=6) for column in (truth, said)]
     assert found.bray_curtis == pytest.approx(distance.braycurtis(*counts))
-    assert found.nmae == pytest.approx(sk.mean_absolute_percentage_error(*(c[present] for c in counts)))
+    assert found.nmae == pytest.approx(
+        sk.mean_absolute_percentage_error(*(c[present] for c in counts))
+    )
 
 
 @given(PAIRS)
@@ -43,7 +47,9 @@ def test_worked_examples():
     here = Confusion(("b", "a", "new"), np.array([[30, 0, 0, 0], [0, 10, 0, 0], [7, 0, 0, 0]]))
     assert expected_accuracy(here, reference) == pytest.approx(0.25 * 0.9 + 0.75 * 0.5)
     assert nmae(np.array([10, 20, 0]), np.array([15, 10, 5])) == 0.5
-    assert class_distance({"a": 1, "b": 2}, {"b": 5, "c": 1}) == pytest.approx(distance.cosine([1, 2, 0], [0, 5, 1]))
+    assert class_distance({"a": 1, "b": 2}, {"b": 5, "c": 1}) == pytest.approx(
+        distance.cosine([1, 2, 0], [0, 5, 1])
+    )
 
 
 def test_regressions_equal_scipy_and_scikit_learn():
@@ -64,4 +70,6 @@ def test_regressions_equal_scipy_and_scikit_learn():
 def test_prediction_intervals_cover_95_percent_of_new_points():
     x, noise = np.arange(5.0), np.random.default_rng(0).normal(size=(2000, 6))
     intervals = [(fit_mean(x, x + e[:5]).predict(6), 6 + e[5]) for e in noise]
-    assert np.mean([low < y < high for (_, low, high), y in intervals]) == pytest.approx(0.95, abs=0.015)
+    assert np.mean([low < y < high for (_, low, high), y in intervals]) == pytest.approx(
+        0.95, abs=0.015
+    )

@@ -41,7 +41,15 @@ def full(tmp_path_factory):
     """A report with labels, on a run whose names are all hostile."""
     root = tmp_path_factory.mktemp("report")
     days = [
-        usual(60, f"2020-05-0{n + 1}", sample=f'<b a="{n}">', seed=n, drift=3 * (n == 4), errors=n / 20, classes=HOSTILE)
+        usual(
+            60,
+            f"2020-05-0{n + 1}",
+            sample=f'<b a="{n}">',
+            seed=n,
+            drift=3 * (n == 4),
+            errors=n / 20,
+            classes=HOSTILE,
+        )
         for n in range(6)
     ]
     write_files(root / "archive", {id: jpeg(0) for day in days for id in day["id"].to_pylist()})
@@ -81,7 +89,10 @@ def test_every_picture_decodes_in_chromium(full, tmp_path):
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}", "--dump-dom"]
     shown = subprocess.run(
-        ["chromium", *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
+        ["chromium", *flags, (tmp_path / "probe.html").as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     widths = [int(width) for width in re.search("<title>(.*)</title>", shown.stdout)[1].split(",")]
     assert len(widths) > 25 and min(widths) > 0
@@ -111,8 +122,14 @@ def test_pixels_come_back_from_folders_and_containers(tmp_path):
             tar.add(tmp_path / "2.jpeg", "x/2.jpeg")
     run = write_run(tmp_path / "run", archive=loose)
     run.header["inputs"].append({"path": str(tmp_path / "second.tar"), "prefix": "2//"})
-    held = {"a/1.jpeg": "a", "a/b.tar/x/2.jpeg": "a/b.tar", "2//second.tar/x/2.jpeg": "2//second.tar"}
-    found = dict(retrieve(run, {**held, "a/bad.jpeg": "a", "a/gone.jpeg": "a", "../outside.jpeg": ".."}))
+    held = {
+        "a/1.jpeg": "a",
+        "a/b.tar/x/2.jpeg": "a/b.tar",
+        "2//second.tar/x/2.jpeg": "2//second.tar",
+    }
+    found = dict(
+        retrieve(run, {**held, "a/bad.jpeg": "a", "a/gone.jpeg": "a", "../outside.jpeg": ".."})
+    )
     assert found.keys() == held.keys()
     np.testing.assert_array_equal(found["a/b.tar/x/2.jpeg"], decode(jpeg(2), ""))
 

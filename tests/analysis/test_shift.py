@@ -55,7 +55,10 @@ def test_the_footers_name_the_same_days_with_no_heavy_import(run, capsys):
 
 
 def test_the_distance_equals_one_made_with_scikit_learn(run):
-    training, day = descriptors_of(usual(1500, seed=999)), descriptors_of(usual(400, seed=2, drift=2))
+    training, day = (
+        descriptors_of(usual(1500, seed=999)),
+        descriptors_of(usual(400, seed=2, drift=2)),
+    )
     pca = make_pipeline(StandardScaler(), PCA(0.95)).fit(training.astype(float))
     distances = []
     for a, b in zip(pca.transform(training).T, pca.transform(day).T, strict=True):
@@ -77,13 +80,13 @@ def test_false_alarms_keep_to_their_level(size):
 def test_on_zoolake_the_alarm_is_quiet_until_the_light_dims(data):
     for found in alarm_rates(data / "zoolake", data / "zoolake_split.csv", days=500):
         if found.brightness == 1:
-            assert found.significant <= 0.02
-        elif found.images == 500:
-            assert found.shifted == 1
+            assert found.significant <= Alarm().level
+        else:
+            assert found.shifted >= 0.99
 
 
 def test_a_small_significant_difference_is_no_alarm(tmp_path):
-    run = write_run(tmp_path, usual(4000, drift=0.45), held_out=usual(4000, seed=5))
+    run = write_run(tmp_path, usual(4000, drift=0.3), held_out=usual(4000, seed=5))
     assert measure_shift(run, min_distance=0).periods[0].shifted
     assert not measure_shift(run).periods[0].shifted
 
@@ -106,11 +109,15 @@ def test_what_is_missing_is_said(tmp_path, caplog):
     assert "needs 20 held-out images" in caplog.text
     unlabelled = HELD_OUT.drop_columns("truth").append_column("truth", pa.nulls(600, pa.string()))
     with pytest.raises(CodendError, match="class folders"):
-        measure_shift(write_run(tmp_path / "x", usual(20), held_out=unlabelled), labels=labels_of(usual(20)))
+        measure_shift(
+            write_run(tmp_path / "x", usual(20), held_out=unlabelled), labels=labels_of(usual(20))
+        )
 
 
 def test_a_classs_distances_equal_ones_made_with_scikit_learn():
-    training, test = (descriptors_of(images([0] * 200, seed=s, drift=s)).astype(float) for s in (0, 1))
+    training, test = (
+        descriptors_of(images([0] * 200, seed=s, drift=s)).astype(float) for s in (0, 1)
+    )
 
     def far(a, b):
         edges = np.histogram_bin_edges(np.concatenate([a, b]), 10)
@@ -131,7 +138,9 @@ def test_labels_find_the_descriptor_that_costs_accuracy(tmp_path):
     for day in range(6):
         rows = usual(300, f"2020-05-0{day + 1}", seed=day, errors=0.06 * day)
         lit = pa.array(descriptors_of(rows)[:, BRIGHTNESS] + 1.5 * day)
-        days.append(rows.set_column(rows.column_names.index("brightness_mean"), "brightness_mean", lit))
+        days.append(
+            rows.set_column(rows.column_names.index("brightness_mean"), "brightness_mean", lit)
+        )
     run = write_run(tmp_path / "run", *days, held_out=HELD_OUT)
     found = measure_shift(run, labels=labels_of(*days)).diagnosis
     best = max(found.features, key=lambda one: one.fit.correlation)

@@ -35,7 +35,9 @@ def test_tables_as_spreadsheets_save_them(read, text):
 
 
 def test_parquet_reads_as_text(tmp_path):
-    pq.write_table(pa.table({"ID": [7], "label": [None], "scores": [[1.0]]}), tmp_path / "t.parquet")
+    pq.write_table(
+        pa.table({"ID": [7], "label": [None], "scores": [[1.0]]}), tmp_path / "t.parquet"
+    )
     assert read_table(tmp_path / "t.parquet", ["id"]).to_pylist() == [{"id": "7", "label": ""}]
 
 

@@ -47,7 +47,10 @@ def test_distances_broadcast_and_are_undefined_for_empty_histograms(distance):
 
 def test_resamples_add_the_picked_rows():
     random = np.random.default_rng(0)
-    bins, picks = random.integers(4, size=(9, 2), dtype="u1"), random.integers(9, size=(3, 7), dtype="u4")
+    bins, picks = (
+        random.integers(4, size=(9, 2), dtype="u1"),
+        random.integers(9, size=(3, 7), dtype="u4"),
+    )
     counts = np.ones((3, 2, 4), np.int32)
     add_resamples(counts, bins, picks)
     np.testing.assert_array_equal(counts, 1 + np.eye(4)[bins[picks]].sum(axis=1))

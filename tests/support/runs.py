@@ -32,7 +32,7 @@ def images(
 ):  # fmt: skip
     """A sample's rows, with `truth`. Classes are given by number, and each has its own look.
 
-    `drift` moves every descriptor, and brightness most, upwards.
+    `drift` moves every descriptor, and brightness, upwards, the most.
     """
     random, truth = np.random.default_rng(seed), np.asarray(truth)
     count, label = len(truth), truth if label is None else np.asarray(label)
@@ -40,9 +40,9 @@ def images(
     confidence = np.broadcast_to(np.float32(confidence), count)
     scores = np.repeat((1 - confidence[:, None]) / max(len(classes) - 1, 1), len(classes), axis=1)
     scores[np.arange(count), label] = confidence
-    values = (_LOOKS[truth] + random.normal(size=(count, 6))) @ _MIXING
-    values += random.normal(size=values.shape) * 0.3 + drift
-    values[:, BRIGHTNESS] += 5 * drift
+    values = (_LOOKS[truth] + random.normal(size=(count, 6)) + drift / 2) @ _MIXING
+    values += random.normal(size=values.shape) * 0.3
+    values[:, BRIGHTNESS] += 8 * drift
     values[:, DESCRIPTORS.index("blurriness")] = np.exp(random.normal(size=count))
     columns = {
         "id": [f"{sample}/{n}.jpeg" for n in range(count)],
@@ -85,7 +85,7 @@ def write_run(
         "fingerprint": "0",
         "mode": mode,
         "promised_agreement": promised,
-        "model": {"name": "made-up", "members": ["none"], "views": 1},
+        "model": {"name": "made-up", "members": ["none"], "preprocessing": {"fill": "black"}},
         "inputs": [{"path": str(archive), "prefix": ""}],
     }
     write_json(path / "run.json", header)
