@@ -15,43 +15,68 @@ _TRACED = 2
 def largest_contour(mask: np.ndarray) -> np.ndarray:
     """The outer border of largest area among the 8-connected objects; the last one of equals.
 
-    `mask` is uint8 of 0 and 1 with a rim of 0, and is overwritten. No object gives no points.
+    `mask` is C-contiguous uint8 of 0 and 1 with a rim of 0, and is overwritten. No object gives
+    no points.
     """
-    points = np.empty((2 * mask.size, 2), np.int64)
-    best, best_area = points[:0].copy(), 0.0
-    for y in range(1, mask.shape[0] - 1):
-        row = mask[y]
-        for x in range(mask.shape[1] - 2):
-            if row[x + 1] == 1 and row[x] == 0:
-                border = points[: _trace(mask, x + 1, y, points)]
-                # A hole's border runs the other way round, so its area is negative.
-                area = signed_area(border)
-                if area >= best_area:
-                    best, best_area = border.copy(), area
-    return best
+    width, flat = mask.shape[1], mask.ravel()
+    offsets = _DY * width + _DX
+    steps = np.empty(2 * len(flat), np.uint8)
+    best, best_area = 0, 0
+    for start in _left_edges(flat):
+        if flat[start] != _TRACED:
+            # A hole's border runs the other way round, so its area is negative.
+            _, area = _trace(flat, start, offsets, steps)
+            if area >= best_area:
+                best, best_area = start, area
+    points = np.empty((_trace(flat, best, offsets, steps)[0] if best else 0, 2), np.int64)
+    y, x = divmod(best, width)
+    for i in range(len(points)):
+        points[i, 0], points[i, 1] = x, y
+        x, y = x + _DX[steps[i]], y + _DY[steps[i]]
+    return points
 
 
 @kernel
-def _trace(mask: np.ndarray, x0: int, y0: int, points: np.ndarray) -> int:
-    """Follow a border from a pixel with background to its west (Suzuki and Abe 1985)."""
+def _left_edges(flat: np.ndarray) -> np.ndarray:
+    """Where an object's pixel follows the background. They are few, so eight are tested at once."""
+    marks = np.zeros((len(flat) + 7) // 8 * 8, np.uint8)
+    for i in range(len(flat) - 1):
+        marks[i] = flat[i + 1] > flat[i]
+    words = marks.view(np.uint64)
+    edges, count = np.empty(len(marks) // 2 + 1, np.int64), 0
+    for word in range(len(words)):
+        if words[word]:
+            for i in range(8):
+                edges[count] = 8 * word + i + 1
+                count += np.int64(marks[8 * word + i])
+    return edges[:count]
+
+
+@kernel
+def _trace(flat: np.ndarray, start: int, offsets: np.ndarray, steps: np.ndarray) -> tuple[int, int]:
+    """Follow a border from a pixel with background to its west (Suzuki and Abe 1985).
+
+    Fills `steps` with directions. Returns how many, and twice the signed area.
+    """
     back = (_WEST - 1) & 7
-    while back != _WEST and mask[y0 + _DY[back], x0 + _DX[back]] == 0:
+    while back != _WEST and flat[start + offsets[back]] == 0:
         back = (back - 1) & 7
     if back == _WEST:
-        points[0, 0], points[0, 1] = x0, y0
-        return 1
-    last_x, last_y = x0 + _DX[back], y0 + _DY[back]
-    x, y, count = x0, y0, 0
+        steps[0] = 0
+        return 1, 0
+    at, last = start, start + offsets[back]
+    count = area = x = y = 0
     while True:
-        mask[y, x] = _TRACED
-        points[count, 0], points[count, 1] = x, y
-        count += 1
+        flat[at] = _TRACED
         step = (back + 1) & 7
-        while mask[y + _DY[step], x + _DX[step]] == 0:
+        while flat[np.uint64(at + offsets[step])] == 0:
             step = (step + 1) & 7
-        if x == last_x and y == last_y and x + _DX[step] == x0 and y + _DY[step] == y0:
-            return count
-        x, y, back = x + _DX[step], y + _DY[step], (step + 4) & 7
+        steps[count] = step
+        count += 1
+        area += _DX[step] * y - x * _DY[step]
+        if at == last and at + offsets[step] == start:
+            return count, area
+        at, x, y, back = at + offsets[step], x + _DX[step], y + _DY[step], (step + 4) & 7
 
 
 @kernel
