@@ -49,6 +49,7 @@ class Alarm:
         if len(held_out) < MIN_HELD_OUT or not len(images):
             return np.full(len(images), np.nan)
         bins = (profile.project(held_out)[:, :, None] >= profile.edges).sum(axis=2, dtype=np.uint8)
+        bins = np.ascontiguousarray(bins)
         draws, random = max(math.ceil(10 / self.level), 1000), np.random.default_rng(0)
         rank = math.ceil((draws + 1) * (1 - self.level)) - 1
         sizes = _SIZES[: np.searchsorted(_SIZES, images.max()) + 1]

@@ -20,11 +20,10 @@ def histogram_speedup() -> float:
     values = random.normal(size=(_ROWS, len(DESCRIPTORS))).astype(np.float32)
     edges = np.quantile(values[:2000], np.arange(1, BINS) / BINS, axis=0).T.astype(np.float32)
     days, reference = np.sort(random.integers(_DAYS, size=_ROWS)), histogram(values, edges)
-    # NumPy is given each descriptor contiguous, the layout that suits it, free of charge.
-    columns = np.ascontiguousarray(values.T)
+    columns = np.ascontiguousarray(values.T)  # as they come from Parquet
 
     def with_kernels() -> np.ndarray:
-        return hellinger(grouped_histogram(values, edges, days, _DAYS), reference)
+        return hellinger(grouped_histogram(columns.T, edges, days, _DAYS), reference)
 
     def with_numpy() -> np.ndarray:
         return numpy_distances(columns, edges, days, reference)
@@ -39,10 +38,11 @@ def histogram_speedup() -> float:
 def numpy_distances(
     columns: np.ndarray, edges: np.ndarray, groups: np.ndarray, reference: np.ndarray
 ) -> np.ndarray:
-    """(groups, D) from `columns` (D, N), by a binary search and one count for each descriptor."""
+    """(groups, D) from `columns` (D, N). With so few edges, comparing with all of them is several
+    times faster than `np.searchsorted`."""
     offsets, size = groups * BINS, (groups.max() + 1) * BINS
     counts = [
-        np.bincount(offsets + np.searchsorted(inner, column, "right"), minlength=size)
+        np.bincount(offsets + (column >= inner[:, None]).sum(axis=0, dtype="u1"), minlength=size)
         for column, inner in zip(columns, edges, strict=True)
     ]
     both = np.reshape(counts, (len(columns), -1, BINS)).swapaxes(0, 1), reference

@@ -51,7 +51,7 @@ class Profile:
         """(N, 67) to (N, K). An undefined descriptor counts as the reference's mean."""
         centred = descriptors - self.centre
         centred[np.isnan(centred)] = 0
-        return centred @ self.components
+        return (self.components.T @ centred.T).T  # column by column, as histograms are counted
 
     def count(self, descriptors: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """Histograms (count, K, BINS) of images in numbered groups, such as days."""
@@ -88,5 +88,5 @@ def load_profile(folder: Path) -> Profile | None:
 
 
 def descriptors_of(rows: pa.Table | pa.RecordBatch) -> np.ndarray:
-    """The descriptor columns as float32 (N, 67), with NaN for null."""
-    return np.column_stack([rows[name].to_numpy(zero_copy_only=False) for name in DESCRIPTORS])
+    """The descriptor columns as float32 (N, 67), with NaN for null, stored column by column."""
+    return np.stack([rows[name].to_numpy(zero_copy_only=False) for name in DESCRIPTORS]).T

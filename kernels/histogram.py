@@ -18,14 +18,25 @@ def histogram(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def grouped_histogram(
     values: np.ndarray, edges: np.ndarray, groups: np.ndarray, count: int
 ) -> np.ndarray:
-    """One `histogram` for each of `count` groups, as (count, D, bins); `groups` is (N,)."""
+    """One `histogram` for each of `count` groups, as (count, D, bins); `groups` is (N,).
+
+    Fastest when `values` is stored column by column and `groups` ascends.
+    """
     if values.ndim != 2 or edges.ndim != 2 or values.shape != (len(groups), len(edges)):
         raise ValueError(f"values {values.shape} do not fit edges {edges.shape}")
     if len(groups) and not 0 <= groups.min() <= groups.max() < count:
         raise ValueError(f"groups must lie between 0 and {count - 1}")
-    counts = np.zeros((count, len(edges), edges.shape[1] + 1), np.int64)
-    _count(values, np.ascontiguousarray(edges.T), groups, counts)
-    return counts
+    columns, bins = values.T, edges.shape[1] + 1
+    if (groups[1:] < groups[:-1]).any():
+        order = np.argsort(groups)
+        columns, groups = columns.take(order, axis=1), groups[order]
+    # Each bin's lower edge, then NaN, which nothing reaches, to fill the kernel's last five.
+    floors = np.full((len(edges), -(-bins // 5) * 5), np.nan, np.result_type(values, edges, "f4"))
+    floors[:, 0], floors[:, 1:bins] = -np.inf, edges
+    reaching = np.zeros((count, len(edges), floors.shape[1] + 1), np.int64)
+    starts = np.searchsorted(groups, np.arange(count + 1))
+    _count_reaching(np.ascontiguousarray(columns), floors, starts, reaching)
+    return reaching[:, :, :bins] - reaching[:, :, 1 : bins + 1]
 
 
 def hellinger(p: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -45,17 +56,25 @@ def paired_rows(p: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray, t
 
 
 @kernel
-def _count(values: np.ndarray, edges: np.ndarray, groups: np.ndarray, counts: np.ndarray) -> None:
-    # Comparing with every edge has no branch to mispredict, and vectorises across dimensions.
-    bins = np.empty(values.shape[1], np.uint32)
-    for i in range(len(values)):
-        row, target = values[i], counts[groups[i]]
-        bins[:] = 0
-        for k in range(len(edges)):
-            for d in range(len(row)):
-                bins[d] += row[d] >= edges[k, d]
-        for d in range(len(row)):
-            target[d, bins[d]] += not math.isnan(row[d])
+def _count_reaching(
+    columns: np.ndarray, floors: np.ndarray, starts: np.ndarray, reaching: np.ndarray
+) -> None:
+    # Counting the values at or above each edge needs no branch and no scattered write, so it
+    # vectorises. Five edges share each load, and 32-bit totals fill twice the lanes of 64.
+    for d in range(len(columns)):
+        for group in range(len(starts) - 1):
+            run = columns[d, starts[group] : starts[group + 1]]
+            for k in range(0, floors.shape[1], 5):
+                e0, e1, e2, e3, e4 = floors[d, k : k + 5]
+                n0 = n1 = n2 = n3 = n4 = np.int32(0)
+                for i in range(len(run)):
+                    n0 = np.int32(n0 + (run[i] >= e0))
+                    n1 = np.int32(n1 + (run[i] >= e1))
+                    n2 = np.int32(n2 + (run[i] >= e2))
+                    n3 = np.int32(n3 + (run[i] >= e3))
+                    n4 = np.int32(n4 + (run[i] >= e4))
+                for j, total in enumerate((n0, n1, n2, n3, n4)):
+                    reaching[group, d, k + j] = total
 
 
 @kernel

@@ -49,7 +49,7 @@ def panels(figure: Figure, count: int, height: float, columns: int | None = None
 
 def name_periods(axes: Axes, periods: Sequence[str], ticks: int) -> None:
     """Periods lie at 0, 1, 2 and so on: the calendar has no gaps, and samples have no times."""
-    places = np.arange(0, len(periods), -(-len(periods) // ticks))
+    places = range(0, len(periods), -(-len(periods) // ticks))
     axes.set_xticks(places, [short(periods[place], 18) for place in places])
     axes.set_xlim(-0.5, len(periods) - 0.5)
 

@@ -83,7 +83,8 @@ def test_what_needs_attention_comes_first(full):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_every_picture_decodes_in_chromium(full, tmp_path):
-    probe = "<script>onload = () => document.title = [...document.images].map(i => i.naturalWidth)</script>"
+    widths = "[...document.images].map(image => image.naturalWidth)"
+    probe = f"<script>onload = () => document.title = {widths}</script>"
     allowed = re.sub("<meta http-equiv[^>]*>", probe, full[0].read_text())
     (tmp_path / "probe.html").write_text(allowed)
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]

@@ -6,6 +6,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 from scipy.spatial.distance import euclidean
 
+from codend.bench.histograms import histogram_speedup
 from codend.kernels import hellinger, histogram, kullback_leibler, wasserstein
 from codend.kernels.bootstrap import add_resamples
 from codend.kernels.histogram import grouped_histogram
@@ -56,3 +57,7 @@ def test_resamples_add_the_picked_rows():
     np.testing.assert_array_equal(counts, 1 + np.eye(4)[bins[picks]].sum(axis=1))
     with pytest.raises(ValueError, match="below 9"):
         add_resamples(counts, bins, picks + 9)
+
+
+def test_the_benchmarks_two_sides_agree():
+    assert histogram_speedup() > 0  # it raises if they do not
