@@ -21,6 +21,7 @@ from ..engine.settings import Settings
 from ..engine.store.attempts import read_attempts
 from ..engine.store.run import open_run
 from .baselines import Script, papers_way, plain_onnx_script
+from .histograms import histogram_speedup
 from .host import time_host
 from .stages import host_stages, model_alone
 from .timing import Rate, Trial, race, timed
@@ -67,6 +68,7 @@ class Benchmark:
     ways: dict[str, Way]
     stages: dict[str, Rate]
     host: dict[str, dict[str, Rate]]
+    histogram_speedup: float
 
 
 class Contender:
@@ -153,6 +155,7 @@ def benchmark(
             ways,
             {name: rate for name, rate in rates.items() if name not in ways},
             time_host(few, repeats),
+            histogram_speedup(),
         )
 
 

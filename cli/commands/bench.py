@@ -135,6 +135,7 @@ def _print(result: "Benchmark") -> None:
         ["Host work, µs on one core", "codend", "plain", "ratio"],
         [[step, f"{a:.0f}", f"{b:.0f}", f"{b / a:.1f}"] for step, (a, b) in steps.items()],
     )
+    click.echo(f"\nHistograms and Hellinger distance: {result.histogram_speedup:.1f} times NumPy")
 
 
 def _spread(rate: "Rate") -> str:

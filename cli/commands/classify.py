@@ -6,6 +6,7 @@ import click
 
 from .. import options
 from ..console import print_json
+from ..shift import print_shifted_days
 from ..summary import print_summary, warn_of_audit
 
 
@@ -86,6 +87,7 @@ def classify(inputs: tuple[Path, ...], output: Path, as_json: bool, **settings: 
         print_json(summary)
     else:
         print_summary(output, summary)
+    print_shifted_days(output, err=as_json)
     warn_of_audit(summary.audit)
     if summary.complete and summary.failed and not summary.images:
         raise click.ClickException(f"no image could be read: {next(iter(summary.reasons))}")
