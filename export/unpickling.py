@@ -33,16 +33,10 @@ class _Inert:
 _STAND_INS: dict[str, type] = {
     "argparse.Namespace": argparse.Namespace,
     "pathlib.PosixPath": PurePosixPath,
-    # torch keeps one name for each allowed class, so each name needs a class of its own.
-    **{
-        name: type("Inert", (_Inert,), {})
-        for name in (
-            "numpy.dtype",
-            "numpy.ndarray",
-            *(f"{core}.multiarray.scalar" for core in _NUMPY_CORES),
-            *(f"{core}.multiarray._reconstruct" for core in _NUMPY_CORES),
-        )
-    },
+    "numpy.dtype": _Inert,
+    "numpy.ndarray": _Inert,
+    **{f"{core}.multiarray.scalar": _Inert for core in _NUMPY_CORES},
+    **{f"{core}.multiarray._reconstruct": _Inert for core in _NUMPY_CORES},
 }
 
 

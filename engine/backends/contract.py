@@ -1,5 +1,6 @@
 """What the pipeline asks of a back end."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
@@ -20,6 +21,12 @@ CPU_PIXELS = 32 * 64 * 64
 
 class OutOfGpuMemory(CodendError):
     """A smaller batch may fit."""
+
+
+def gpu_failure(message: str) -> CodendError:
+    """CUDA, its libraries and each runtime report a lack of memory only in words of their own."""
+    words = "out ?of ?memory|failed to allocate|alloc(ation)?_failed|insufficient (device )?memory"
+    return (OutOfGpuMemory if re.search(words, message, re.IGNORECASE) else CodendError)(message)
 
 
 class Backend(Protocol):

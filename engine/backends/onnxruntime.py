@@ -4,7 +4,6 @@ Each core runs whole batches on its own, through sessions that all cores share. 
 splitting each operator across cores: nothing waits at a barrier while a decoder has the core.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,9 @@ from ..bundle import Bundle
 from ..errors import CodendError
 from ..machine import Gpu, usable_cores
 from ..settings import Settings
-from .contract import CPU_PIXELS, GPU_LANES, Backend, OutOfGpuMemory, images_in
+from .contract import CPU_PIXELS, GPU_LANES, Backend, gpu_failure, images_in
 
 _CUDA = "CUDAExecutionProvider"
-# ONNX Runtime has no error class for this: its arena, CUDA and cuBLAS each say it their own way.
-_NO_MEMORY = re.compile("failed to allocate|out of memory|alloc_failed", re.IGNORECASE)
 
 
 def lacks(gpu: bool) -> str | None:
@@ -77,8 +74,7 @@ class OnnxRuntimeCuda(OnnxRuntime):
         try:
             return super().run(graph, images, views)
         except Exception as error:  # ONNX Runtime's errors have no common base
-            kind = OutOfGpuMemory if _NO_MEMORY.search(str(error)) else CodendError
-            raise kind(f"ONNX Runtime failed on {self.device}: {error}") from None
+            raise gpu_failure(f"ONNX Runtime failed on {self.device}: {error}") from None
 
 
 def cpu_session(graph: Path) -> ort.InferenceSession:

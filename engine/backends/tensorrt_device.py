@@ -17,7 +17,7 @@ from ..bundle import Bundle
 from ..errors import CodendError
 from ..machine import Gpu
 from .contract import GPU_LANES, OutOfGpuMemory
-from .tensorrt_engines import Profile, cached_engine, logger, must
+from .tensorrt_engines import Profile, cached_engine, must, start
 
 
 class TensorRtDevice:
@@ -45,13 +45,13 @@ class TensorRtDevice:
             self._context = cuda.Device(gpu.number).retain_primary_context()
         try:
             with self._current():
-                self._runtime = must(trt.Runtime(logger(trt)), "start")
+                self._runtime = start(trt, "Runtime")
                 for graph in graphs:
                     self._engines[graph] = must(
                         self._runtime.deserialize_cuda_engine(
                             cached_engine(trt, bundle, graph, gpu, profile)
                         ),
-                        f"load the engine of {graph}",
+                        f"load the cached engine of {graph}",
                     )
                 for number in range(self.lanes):
                     self._lanes.append(_Lane(cuda))

@@ -9,7 +9,6 @@ import json
 import logging
 import os
 import platform
-import re
 from collections import deque
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -19,16 +18,14 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from ..bundle import Bundle
-from ..errors import CodendError
 from ..files import atomic
 from ..machine import Gpu
-from .contract import OutOfGpuMemory
+from .contract import gpu_failure
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_NO_MEMORY = re.compile(r"out ?of ?memory|insufficient (device )?memory", re.IGNORECASE)
 _errors: deque[str] = deque(maxlen=3)
 
 
@@ -59,13 +56,20 @@ def must(result: T | None, action: str) -> T:
         return result
     said = "; ".join(dict.fromkeys(_errors)) or "it gave no reason"
     _errors.clear()
-    kind = OutOfGpuMemory if _NO_MEMORY.search(said) else CodendError
-    raise kind(f"TensorRT could not {action} ({said}): try --backend torch")
+    raise gpu_failure(f"TensorRT could not {action} ({said}): try --backend torch")
+
+
+def start(trt: Any, part: str) -> Any:
+    """The `Builder` or the `Runtime`."""
+    try:
+        return getattr(trt, part)(logger(trt))
+    except TypeError:  # how the bindings say that none was made, such as under too old a driver
+        return must(None, f"start its {part}")
 
 
 def build_engine(trt: Any, graph: Path, profile: Profile, timings: Path) -> bytes:
     """A serialised engine. `timings` lets later builds skip the kernels that this one tried."""
-    builder = must(trt.Builder(logger(trt)), "start its builder")
+    builder = start(trt, "Builder")
     typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = must(builder.create_network(typed), "make a network")
     parser = trt.OnnxParser(network, logger(trt))

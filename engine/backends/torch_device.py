@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import nn
+from torch._dynamo import config as dynamo
 from torch._dynamo.exc import TorchDynamoException
 
 from ..bundle import Bundle
 from ..errors import CodendError
 from ..module import MemberModule
 from ..network import build_network
-from .contract import GPU_LANES, OutOfGpuMemory
+from .contract import GPU_LANES, gpu_failure
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +66,10 @@ class TorchDevice:
                 self._compute.wait_stream(self._copies)
                 scores = self._members[graph](*inputs).to("cpu", non_blocking=True)
                 done.record(self._compute)
-        except torch.OutOfMemoryError:
-            raise OutOfGpuMemory(f"{self.device} is out of memory") from None
-        done.synchronize()  # `inputs` lives until here, so its memory is not reused too soon
+            done.synchronize()  # `inputs` lives until here, so its memory is not reused too soon
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise gpu_failure(f"torch failed on {self.device}: {cause}") from None
         return scores.numpy().copy()
 
     def _upload(self, array: np.ndarray) -> torch.Tensor:
@@ -134,7 +136,9 @@ class Compiled(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         torch._dynamo.maybe_mark_dynamic(inputs, 0)
         try:
-            return self._call(inputs)
+            # Each GPU and architecture is compiled apart, and torch would stop at eight.
+            with dynamo.patch(recompile_limit=64):
+                return self._call(inputs)
         except TorchDynamoException as error:  # such as for want of a C compiler
             cause = str(error).strip().partition("\n")[0]
             log.warning("torch cannot compile the model, which will run more slowly: %s", cause)

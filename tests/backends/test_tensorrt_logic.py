@@ -16,7 +16,7 @@ import pytest
 from archives import table
 from standin_gpu import Cuda, TensorRt
 
-from codend.engine import Bundle, CodendError, backends
+from codend.engine import Bundle, Classifier, CodendError, backends, open_bundle
 from codend.engine.backends import tensorrt, tensorrt_engines
 from codend.engine.backends.onnxruntime import OnnxRuntime
 from codend.engine.backends.pool import open_pool
@@ -65,6 +65,7 @@ def test_lanes_keep_their_batches_apart(bundle, pixels, builds):
 @pytest.mark.parametrize(
     "call",
     [
+        "Runtime",
         "deserialize_cuda_engine",
         "create_execution_context",
         "set_tensor_address",
@@ -123,7 +124,9 @@ def test_the_cache_key_covers_all_that_an_engine_depends_on(bundle, monkeypatch)
     assert len(paths | {engine_path(**usual)}) == len(changes) + 1
 
 
-def test_two_gpus_share_a_run(bundle, builds, labelled, tmp_path, codend, monkeypatch):
+@pytest.fixture
+def cudas(builds, monkeypatch):
+    """A machine with two stand-in GPUs."""
     cudas = [Cuda(), Cuda()]
 
     def open_gpu(bundle, graphs, gpu, size):
@@ -132,6 +135,20 @@ def test_two_gpus_share_a_run(bundle, builds, labelled, tmp_path, codend, monkey
     monkeypatch.setattr(backends, "find_gpus", lambda: GPUS)
     monkeypatch.setattr(tensorrt, "lacks", lambda gpu: None)
     monkeypatch.setattr(tensorrt, "open_gpu", open_gpu)
+    return cudas
+
+
+def test_export_builds_the_engines_that_a_run_then_uses(bundle, cudas, builds, tmp_path, codend):
+    assert codend("export", bundle.path, "-o", tmp_path / "best", "--tensorrt").exit_code == 0
+    assert [name for name, _ in builds] == ["member-1.fp16.onnx", "member-2.fp16.onnx"]
+    Classifier(tmp_path / "best").close()
+    assert len(builds) == 2
+    best, kept = open_bundle(tmp_path / "best"), "reference/profile.npz"
+    assert best.fingerprint("exact") != bundle.fingerprint("exact")
+    assert best.manifest.files[kept] == bundle.manifest.files[kept]
+
+
+def test_two_gpus_share_a_run(bundle, cudas, labelled, tmp_path, codend):
     words = "classify", labelled, "--model", bundle.path, "--batch-size", 4, "--workers", 1
     assert "tensorrt on cuda:0,1" in codend(*words, "-o", tmp_path / "two").stderr
     assert codend(*words, "-o", tmp_path / "cpu", "--device", "cpu").exit_code == 0

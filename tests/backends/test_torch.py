@@ -34,7 +34,7 @@ def room(monkeypatch):
 
     def limited(self, images, views):
         if len(images) * len(views) > room["passes"]:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
         return forward(self, images, views)
 
     monkeypatch.setattr(MemberModule, "forward", limited)

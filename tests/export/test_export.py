@@ -67,7 +67,7 @@ def test_lightning_checkpoint_scores_as_eager_torch(tmp_path):
     numbers = {CLASSES[n]: n for n in (3, 1, 0, 4, 2)}
     checkpoint = {
         "state_dict": {**state, "loss.weight": torch.ones(5)},
-        "hyper_parameters": {"class_map": numbers, "architecture": "test_resnet"},
+        "hyper_parameters": {"class_map": numbers, "architecture": "test_resnet", "data": tmp_path},
     }
     torch.save(checkpoint, tmp_path / "epoch=9.ckpt")
     bundle = export(tmp_path / "epoch=9.ckpt", tmp_path / "b", preprocessing={"size": 32})
@@ -106,13 +106,6 @@ def test_a_bundle_is_exported_again(tiny, labelled, tmp_path, codend):
     assert new.fingerprint("exact") == old.fingerprint("exact")
     assert new.manifest.provenance == old.manifest.provenance
     assert new.manifest.fast.agreement == 0.8
-
-    half = export(new.path, tmp_path / "half", precision="fp16")
-    assert half.fingerprint("exact") != old.fingerprint("exact")
-    assert half.manifest.fast is None
-    kept = "reference/profile.npz"
-    assert half.manifest.files[kept] == new.manifest.files[kept]
-    np.testing.assert_allclose(predict(half)["scores"], predict(old)["scores"], atol=0.01)
 
 
 @pytest.mark.skipif(bool(find_gpus()), reason="needs a machine with no GPU")

@@ -103,6 +103,8 @@ class TensorRt:
         self.cuda, self.fails, self.calls = cuda, fails, {}
 
     def Runtime(self, logger):
+        if self.fails == "Runtime":
+            raise TypeError("pybind11::init(): factory function returned nullptr")
         return Watched(self, "Runtime", SimpleNamespace(deserialize_cuda_engine=self._engine))
 
     def _engine(self, serialised):
