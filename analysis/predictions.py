@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..engine.camera import time_of
 from ..engine.errors import CodendError
-from ..engine.labels import read_class_folders
+from ..engine.labels import read_class_folders, read_validated
 from ..engine.store.rows import TIME
 from ..engine.store.run import Run, open_run
 from ..engine.tables import MAX_BYTES, fold, read_table
@@ -65,9 +65,15 @@ def read_predictions(source: Source) -> Predictions:
 
 
 def read_labels(source: str | Path | pa.Table) -> pa.Table:
-    """`id`, `label` and any `cell`, from class folders or a table. Unlabelled rows are left out."""
-    if isinstance(source, str | Path) and Path(source).is_dir():
-        images = read_class_folders(Path(source))
+    """`id`, `label` and any `cell`, from class folders, EcoTaxa's validated objects or a table.
+
+    Unlabelled rows are left out.
+    """
+    images = None
+    if isinstance(source, str | Path):
+        path = Path(source)
+        images = read_validated(path) or (read_class_folders(path) if path.is_dir() else None)
+    if images:
         rows = pa.table({"id": [i.id for i in images], "label": [i.label or "" for i in images]})
         name = str(source)
     else:

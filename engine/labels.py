@@ -1,21 +1,52 @@
-"""Images on disk, labelled by the class folders that hold them."""
+"""Images labelled by the class folders that hold them, or by EcoTaxa's validated annotations."""
 
+import csv
+import logging
 import os
+import posixpath
+import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from .camera import jpeg_twin
-from .errors import CodendError
-from .sources.names import is_hidden, is_image, printable
+from .errors import CodendError, UnreadableImage
+from .measuring import Content
+from .sources.container import Damage
+from .sources.ecotaxa_table import Row, is_table_name, leads_outside, read_rows
+from .sources.names import is_hidden, is_image, is_litter, is_zip, printable
+from .sources.shelves import SHELF_ERRORS, FolderShelf, Shelf, ZipShelf
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class LabelledImage:
-    """`id` is what a run over the same folder gives. `label` is None outside a class folder."""
+    """`id` is what a run over the same folder gives. `label` is None outside a class folder.
+
+    An EcoTaxa object has its table's `time`, in microseconds since 1970, UTC. Its `path` may lead
+    through a zip, so read it with `content`.
+    """
 
     id: str
     path: Path
     label: str | None
+    time: int | None = None
+
+    def content(self) -> Content:
+        """What `measure` and `pixels_of` take. An image that cannot be read fails there."""
+        archive = next((p for p in self.path.parents if is_zip(p.name) and p.is_file()), None)
+        if archive is None:
+            return str(self.path)
+        name = self.path.relative_to(archive).as_posix()
+        return _open_zip(archive).content(name) or UnreadableImage(f"{archive} lacks {name}")
+
+
+def read_labelled_images(root: Path) -> list[LabelledImage]:
+    """An EcoTaxa folder, zip or table's validated objects, or else class folders' images."""
+    found = read_validated(root)
+    return read_class_folders(root) if found is None else found
 
 
 def read_class_folders(root: Path) -> list[LabelledImage]:
@@ -23,8 +54,7 @@ def read_class_folders(root: Path) -> list[LabelledImage]:
     if not root.is_dir():
         raise CodendError(f"{root} is not a folder")
     images = []
-    for folder, folders, files in os.walk(root, followlinks=True):
-        folders[:] = [name for name in folders if not is_hidden(name)]
+    for folder, files in _walk(root):
         present = set(files)
         for name in files:
             if is_image(name) and jpeg_twin(name) not in present:
@@ -34,3 +64,78 @@ def read_class_folders(root: Path) -> list[LabelledImage]:
     if not images:
         raise CodendError(f"{root} holds no images")
     return sorted(images, key=lambda image: image.id)
+
+
+def read_validated(root: Path) -> list[LabelledImage] | None:
+    """The objects that people have validated, by id. None if there is no EcoTaxa table.
+
+    An export without images gives labels too, and paths that lead to no image.
+    """
+    images: dict[str, LabelledImage] = {}
+    tables = 0
+    for top, shelf, table in _tables(root):
+        tables += 1
+        for row in _rows(top, shelf, table):
+            if not (row.id and row.validated):
+                continue
+            path = top / (table if leads_outside(name := row.path_from(table)) else name)
+            first = images.setdefault(row.id, LabelledImage(row.id, path, row.validated, row.time))
+            if first.label != row.validated:
+                raise CodendError(
+                    f"{root} has {row.id} validated as both {first.label} and {row.validated}: "
+                    "give one export"
+                )
+    if not tables:
+        return None
+    if not images:
+        raise CodendError(f"{root} has no validated object, and only those serve as labels")
+    log.info("The labels are the %s validated objects in %s", f"{len(images):,}", root)
+    return [images[id] for id in sorted(images)]
+
+
+def _tables(root: Path) -> Iterator[tuple[Path, Shelf, str]]:
+    """Each table, with the folder or zip that it lies in and its name there."""
+    top = root if root.is_dir() else root.parent
+    for path in sorted(_tables_and_zips(root)) if root.is_dir() else [root]:
+        if is_zip(path.name) and path.is_file():
+            if path != root and not zipfile.is_zipfile(path):
+                log.warning("%s is damaged, and any labels in it are left out", path)
+                continue
+            shelf = _open_zip(path)
+            named = (name for name in shelf.names() if is_table_name(posixpath.basename(name)))
+            yield from ((path, shelf, name) for name in named if not is_litter(name))
+        elif is_table_name(path.name):
+            yield top, FolderShelf(str(top), lambda: iter(())), path.relative_to(top).as_posix()
+
+
+def _tables_and_zips(root: Path) -> Iterator[Path]:
+    for folder, files in _walk(root):
+        named = (name for name in files if is_table_name(name) or is_zip(name))
+        yield from (Path(folder, name) for name in named if not is_hidden(name))
+
+
+def _walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+    for folder, folders, files in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        yield folder, files
+
+
+def _rows(top: Path, shelf: Shelf, table: str) -> Iterator[Row]:
+    try:
+        with shelf.open(table) as file:
+            yield from read_rows(file)
+    except (Damage, csv.Error, *SHELF_ERRORS) as error:
+        raise CodendError(f"the EcoTaxa table {top / table} cannot be read: {error}") from None
+
+
+def _open_zip(path: Path) -> ZipShelf:
+    try:
+        return _open_zip_as_of(path.absolute(), path.stat().st_mtime_ns, os.getpid())
+    except SHELF_ERRORS as error:
+        raise CodendError(f"{path} cannot be read as a zip: {error}") from None
+
+
+@lru_cache(maxsize=16)
+def _open_zip_as_of(path: Path, modified: int, process: int) -> ZipShelf:
+    """Kept open, since opening reads the whole directory, but not across a change or a fork."""
+    return ZipShelf(str(path))

@@ -16,7 +16,8 @@ from ..errors import UnreadableImage
 from ..measuring import Content
 from ..scratch import scratch_database
 from .contract import Entry, Item, PassedOver, Sample, failed
-from .names import is_hidden, is_image, is_other_archive, is_tar, is_zip, printable
+from .ifcb import is_bin_file
+from .names import is_image, is_litter, is_other_archive, is_tar, is_zip, printable
 
 READ_ERRORS = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError)
 
@@ -112,8 +113,10 @@ class Container(ABC):
         return Entry(f"{self.name}/{name}", self.name, time_of(posixpath.basename(name)), load)
 
     def _pass_over(self, name: str) -> Item:
-        if (is_tar(name) or is_zip(name) or is_other_archive(name)) and not _is_litter(name):
+        if (is_tar(name) or is_zip(name) or is_other_archive(name)) and not is_litter(name):
             return failed(f"{self.name}/{name}", self.name, "a container in a container: unpack it")
+        if is_bin_file(posixpath.basename(name)) and not is_litter(name):
+            return failed(f"{self.name}/{name}", self.name, "an IFCB bin in a container: unpack it")
         return PassedOver()
 
     def _damage(self, error: Exception) -> Entry:
@@ -127,12 +130,8 @@ def _tidy(name: str) -> str:
     return printable(posixpath.normpath(name).lstrip("/"))
 
 
-def _is_litter(name: str) -> bool:
-    return any(is_hidden(part) for part in name.split("/") if part != "..")
-
-
 def _is_wanted(name: str) -> bool:
-    return is_image(posixpath.basename(name)) and not _is_litter(name)
+    return is_image(posixpath.basename(name)) and not is_litter(name)
 
 
 def _load(name: str, member: Packed) -> Content:

@@ -8,26 +8,42 @@ from ..errors import UnreadableImage
 from ..measuring import Content
 
 
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """An instrument's own `name` for a bin or an object, met at `place`, an id in the archive.
+
+    The first place to claim a name holds it for the life of the run.
+    """
+
+    name: str
+    place: str
+
+
 @dataclass(slots=True)
 class Entry:
     """One image. `load` is called, if at all, before the source is asked for its next.
 
-    `time` is in microseconds since 1970, UTC.
+    `time` is in microseconds since 1970, UTC. An `id` that is not a path comes with a `claim`.
     """
 
     id: str
     sample: str
     time: int | None
     load: Callable[[], Content]
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A row of the run's samples table. An empty sample has one too."""
+    """A row of the run's samples table. An empty sample has one too.
+
+    One with a `claim` is a bin, whose row is revised if the bin grows or is mended.
+    """
 
     name: str
     time: int | None = None
     volume_ml: float | None = None
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +58,7 @@ class Source(Protocol):
     """A folder's own files, or a container: the unit by which a run remembers what it has done.
 
     `name` is unique within a run. `spread` is the most shards that share it, each of which lists
-    all of it; None is no limit.
+    all of it; None is no limit. A source whose entries have claims also has a `lot`: see `lot_of`.
     """
 
     name: str
@@ -59,6 +75,11 @@ class Source(Protocol):
     def estimate(self) -> int:
         """Roughly how many images there are, cheaply, for the time left."""
         ...
+
+
+def lot_of(source: Source) -> str:
+    """What a source is sharded by. Sources that may claim the same name share a lot."""
+    return getattr(source, "lot", source.name)
 
 
 def failed(id: str, sample: str, reason: str) -> Entry:

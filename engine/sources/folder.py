@@ -35,14 +35,14 @@ class Folder:
         try:
             for file in self._scan():
                 name = file.name
-                if is_folder(file) or (self._is_source(name) and not is_hidden(name)):
-                    children += not is_hidden(name)
+                if (is_folder(file) or self._is_source(name)) and not is_hidden(name):
+                    children += 1
                 elif is_image(name) and not self._has_twin(name):
                     time = time_of(name)
                     earliest = min(earliest or time, time) if time else earliest
                     images += 1
                     yield Entry(self._id_of(name), self.name, time, file.__fspath__)
-                elif is_other_archive(name):
+                elif is_other_archive(name) and not is_hidden(name):
                     yield failed(self._id_of(name), self.name, "repack it as a tar or zip")
                 else:
                     yield PassedOver()

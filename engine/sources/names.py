@@ -11,6 +11,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX", "@eaDir", "$RECYCLE.BIN"))
 
 
+def is_litter(path: str) -> bool:
+    """Whether a path in a container, with `/`, is or lies in something hidden."""
+    return any(is_hidden(part) for part in path.split("/") if part != "..")
+
+
 def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGES) and not is_hidden(name) and not is_side_file(name)
 

@@ -4,23 +4,26 @@ A source that was read to its end, and still has that signature, is not opened. 
 that has rows, the ids of the parts that hold them are loaded, and each image is looked up.
 """
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
 import pyarrow as pa
+from filelock import FileLock
 
 from ..scratch import scratch_database
 from ..shard import Shard
 from ..sources.contract import Source
+from .claims import Claims
 from .parts import list_parts, open_part, shard_of, sources_in, write_part
 
 _SCHEMA = """
     CREATE TABLE ended (source TEXT, signature TEXT, seat INT, seats INT, images INT,
                         passed_over INT, shards INT);
     CREATE TABLE holders (source TEXT, part INT);
-    CREATE TABLE samples (name TEXT PRIMARY KEY) WITHOUT ROWID;
-    CREATE TABLE done (id TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE samples (name TEXT PRIMARY KEY, volume REAL, part TEXT) WITHOUT ROWID;
+    CREATE TABLE done (id TEXT PRIMARY KEY, failed INT) WITHOUT ROWID;
 """
 
 
@@ -38,8 +41,9 @@ class Ended:
 
 class Ledger:
     def __init__(self, run: Path, shard: Shard) -> None:
-        self._shard, self._lock = shard, Lock()
+        self._run, self._shard, self._lock = run, shard, Lock()
         self._db = db = scratch_database(_SCHEMA)
+        self.claims = Claims(run, shard)
         self._parts: dict[int, Path] = {}
 
         def relevant(table: str) -> list[Path]:
@@ -55,8 +59,10 @@ class Ledger:
             self._parts[number] = part
             sources = zip(sources_in(open_part(part)))
             db.executemany(f"INSERT INTO holders VALUES (?, {number})", sources)
-        for part in relevant("samples"):
-            db.executemany("INSERT OR IGNORE INTO samples VALUES (?)", _column(part, "sample"))
+        with self._samples_lock():
+            for part in relevant("samples"):
+                rows = ((*row, part.name) for row in _rows(part, "sample", "volume_ml"))
+                db.executemany("INSERT OR IGNORE INTO samples VALUES (?, ?, ?)", rows)
         db.execute("CREATE INDEX ended_by_source ON ended (source)")
         db.execute("CREATE INDEX holders_by_source ON holders (source)")
 
@@ -79,22 +85,35 @@ class Ledger:
         return self._ask("SELECT max(images) FROM ended WHERE source = ?", source)[0][0]
 
     def recall(self, source: str) -> bool:
-        """Make `is_done` right for a source's images. False if it has no rows at all."""
+        """Make `has_failed` right for a source's images. False if it has no rows at all."""
         parts = self._ask("SELECT part FROM holders WHERE source = ?", source)
         for (number,) in parts:
             if path := self._parts.pop(number, None):
+                insert = f"INSERT OR IGNORE INTO done VALUES (?, {path.parent.name == 'errors'})"
                 with self._lock:
-                    self._db.executemany(
-                        "INSERT OR IGNORE INTO done VALUES (?)", sorted(_column(path, "id"))
-                    )
+                    self._db.executemany(insert, sorted(_rows(path, "id")))
         return bool(parts)
 
-    def is_done(self, id: str) -> bool:
-        return bool(self._ask("SELECT 1 FROM done WHERE id = ?", id))
+    def has_failed(self, id: str) -> bool | None:
+        """Whether an image's row is an error. None if it has no row."""
+        rows = self._ask("SELECT failed FROM done WHERE id = ?", id)
+        return bool(rows[0][0]) if rows else None
 
     def claim_sample(self, name: str) -> bool:
         """True the first time that a sample is met in the run's life."""
-        return bool(self._ask("INSERT OR IGNORE INTO samples VALUES (?) RETURNING 1", name))
+        return bool(self._ask("INSERT OR IGNORE INTO samples (name) VALUES (?) RETURNING 1", name))
+
+    def drop_stale_sample(self, name: str, volume: float | None) -> None:
+        """Take back a sample's row if it has another volume, so that it can be claimed again."""
+        stale = "DELETE FROM samples WHERE name = ? AND volume IS NOT ? AND part NOT NULL"
+        for (part,) in self._ask(f"{stale} RETURNING part", name, volume):
+            with self._samples_lock():
+                rows = open_part(path := self._run / "samples" / part).read()
+                _keep(path, rows, [sample != name for sample in rows["sample"].to_pylist()])
+
+    def _samples_lock(self) -> FileLock:
+        """Shards that run at once may all revise a part that an earlier command wrote."""
+        return FileLock(self._run / "locks" / "gate")
 
     def _ask(self, query: str, *values: object) -> list[tuple]:
         with self._lock:
@@ -113,11 +132,12 @@ def forget_failures(run: Path, prefixes: set[str]) -> None:
         _keep(part, rows, [name not in doubtful for name in rows["source"].to_pylist()])
     for part in parts:
         rows = open_part(part).read()
-        _keep(part, rows, [_prefix_of(id) not in prefixes for id in rows["id"].to_pylist()])
+        _keep(part, rows, [prefix_of(id) not in prefixes for id in rows["id"].to_pylist()])
 
 
-def _prefix_of(id: str) -> str:
-    return "".join(id.partition("//")[:2]) if "//" in id else ""
+def prefix_of(id: str) -> str:
+    """What tells the input that an id or a source's name belongs to. The first input's is empty."""
+    return match[0] if (match := re.match(r"\d+//", id)) else ""
 
 
 def _keep(part: Path, rows: pa.Table, kept: list[bool]) -> None:
@@ -129,5 +149,6 @@ def _keep(part: Path, rows: pa.Table, kept: list[bool]) -> None:
         write_part(part, rows.filter(kept).replace_schema_metadata(), footer)
 
 
-def _column(part: Path, name: str) -> list[tuple[str]]:
-    return list(zip(open_part(part).read([name], use_threads=False)[name].to_pylist()))
+def _rows(part: Path, *columns: str) -> list[tuple]:
+    table = open_part(part).read(list(columns), use_threads=False)
+    return list(zip(*table.to_pydict().values(), strict=True))

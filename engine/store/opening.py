@@ -14,6 +14,7 @@ from ..files import atomic_folder, refuse_occupied, write_json
 from ..shard import Shard
 from ..sources.contract import PassedOver, Sample
 from ..sources.folder import Folder
+from ..sources.ifcb import is_bin_file
 from ..sources.walk import overlap, walk
 from .attempts import now
 from .parts import shard_of
@@ -38,13 +39,18 @@ def check_inputs(inputs: Sequence[Path], output: Path) -> None:
         for other in others:
             if overlap(path, other):
                 raise CodendError(f"{path} overlaps the input {other}, and would double its images")
+            if is_bin_file(path.name) and path.with_suffix("") == other.with_suffix(""):
+                raise CodendError(f"{path} and {other} are one bin: name one, or their folder")
             if path.name == other.name and not other.exists():
                 raise CodendError(
                     f"the run's input {other} is gone. If {path} is the same archive, "
                     "put a link to it at the old place and name that; if not, use a new run"
                 )
         if not _holds_anything(path):
-            raise CodendError(f"{path} holds no images: give a folder of images, a tar or a zip")
+            raise CodendError(
+                f"{path} holds no images: give a folder, tar or zip of images, "
+                "a folder of IFCB bins, or an EcoTaxa folder or zip"
+            )
         others.append(path)
 
 
@@ -81,7 +87,7 @@ def take_run(
             run = _create_or_match(output, bundle, mode)
             _lock(output, shard, own)
             _add_inputs(run, inputs)
-            for table in SCHEMAS:
+            for table in ("claims", *SCHEMAS):
                 (output / table).mkdir(exist_ok=True)
                 for draft in (output / table).glob(".part-*.draft"):
                     if not shard.is_sibling(shard_of(draft)):

@@ -98,7 +98,10 @@ def _reasons(run: Path) -> Counter[str]:
     for part in list_parts(run / "errors"):
         for row in open_part(part).read(["reason"])["reason"].value_counts().to_pylist():
             cause = re.sub(
-                r"^(damaged[^:]*|container is [^:]*):.*", r"\1", row["values"], flags=re.S
+                r"^(damaged[^:]*|container is [^:]*|a repeat[^:]*):.*",
+                r"\1",
+                row["values"],
+                flags=re.S,
             )
             reasons[re.sub(r"^\d+ x \d+", "image", cause)] += row["counts"]
     return reasons

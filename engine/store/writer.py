@@ -14,6 +14,7 @@ from ..measuring import Measured
 from ..reference import load_profile
 from ..scoring import Answers
 from .attempts import Attempt
+from .claims import claims_batch
 from .parts import OpenPart, batch_of
 from .rows import SCHEMAS, result_columns
 from .run import Run
@@ -32,8 +33,10 @@ class Writer:
     def __init__(self, run: Run, attempt: Attempt, stages: tuple[Stage, ...]) -> None:
         self._run, self._attempt, self._stages = run, attempt, stages
         self._profile = load_profile(run.path / "reference")
-        # In this order: the ledger may only vouch for rows that are already saved.
-        self._parts = {table: OpenPart(run.path / table, attempt.name) for table in SCHEMAS}
+        # In this order: the ledger may only vouch for rows that are already saved, and
+        # rows rest on claims.
+        tables = ("claims", *SCHEMAS)
+        self._parts = {table: OpenPart(run.path / table, attempt.name) for table in tables}
         self._may_warn = is_dark_field(run.header)
         self._began = time.monotonic()
         self._due = self._began + _FIRST_COMMIT_SECONDS
@@ -41,14 +44,16 @@ class Writer:
 
     def add(self, chunk: Chunk, measured: Measured, answers: Answers) -> None:
         keys = [key for i, key in enumerate(chunk.keys) if i not in measured.failures]
-        finite = np.isfinite(answers.raw).all(axis=1) & answers.raw.any(axis=1)
+        finite = np.asarray(np.isfinite(answers.raw).all(axis=1) & answers.raw.any(axis=1))
         failures = [(chunk.keys[i], reason) for i, reason in measured.failures.items()]
         failures += [(key, "the model's output is not finite") for key in compress(keys, ~finite)]
         self._keys += compress(keys, finite)
         arrays = (*vars(answers).values(), measured.extents, measured.descriptors)
         self._arrays.append([array[finite] for array in arrays])
-        self._rows["errors"] += [(id, reason) for (id, _, _), reason in failures]
-        self._rows["samples"] += map(astuple, chunk.samples)
+        self._rows["errors"] += [(chunk.error_ids.get(id, id), why) for (id, *_), why in failures]
+        if chunk.claims:
+            self._parts["claims"].add(claims_batch(chunk.claims), set())
+        self._rows["samples"] += [(s.name, s.time, s.volume_ml) for s in chunk.samples]
         self._rows["ledger"] += map(astuple, chunk.ended)
         self._sources |= chunk.sources
         self._failed_in |= chunk.sources if failures else set()

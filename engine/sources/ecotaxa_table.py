@@ -1,0 +1,101 @@
+"""An EcoTaxa table: `ecotaxa*.tsv`, tab-separated, with one row for each image of an object.
+
+Row 1 names the columns. Row 2 may give their types, as `[t]` and `[f]`. EcoTaxa writes UTF-8,
+and the instruments' software Latin-1. Image paths are relative to the table.
+"""
+
+import csv
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from typing import IO
+
+from .container import Damage
+
+_HEAD = 1 << 16
+_LONGEST_LINE = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`validated` is the category, if a person has confirmed it. Absent text is empty."""
+
+    line: int
+    id: str
+    image: str
+    sample: str
+    time: int | None
+    validated: str
+
+    def path_from(self, table: str) -> str:
+        """The image's path from the top of the folder or zip, given its table's."""
+        return self.image and posixpath.normpath(posixpath.join(table, "..", self.image))
+
+
+def leads_outside(path: str) -> bool:
+    return path.split("/")[0] in ("", "..")
+
+
+def is_table_name(name: str) -> bool:
+    return name.startswith("ecotaxa") and name.endswith(".tsv")
+
+
+def names_images(table: IO[bytes]) -> bool:
+    """False of an export without images, or of an update, which hold no objects to classify."""
+    return b"img_file_name" in table.read(_HEAD).lower()
+
+
+def read_rows(table: IO[bytes], *required: str) -> Iterator[Row]:
+    """The header is the first row that names `object_id` and the `required` columns."""
+    required = ("object_id", *required)
+    lines = map(_decode, iter(partial(table.readline, _LONGEST_LINE), b""))
+    header: list[str] = []
+    for number, line in enumerate(lines, start=1):
+        # A line at a time, so that one stray quote cannot swallow the rows after it.
+        cells = next(csv.reader([line], delimiter="\t")) if '"' in line else line.split("\t")
+        if not header:
+            names = [cell.strip().lower() for cell in cells]
+            header = names if set(required) <= set(names) else []
+        elif line.strip() and cells[0].strip().lower() not in ("[t]", "[f]"):
+            yield _row(number, dict(zip(header, cells, strict=False)))
+    if not header:
+        raise Damage(f"it has no tab-separated header with {' and '.join(required)}")
+
+
+def _decode(line: bytes) -> str:
+    try:
+        return line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return line.decode("latin-1")
+
+
+def _row(line: int, cells: dict[str, str]) -> Row:
+    def text(column: str) -> str:
+        return cells.get(column, "").strip()
+
+    image = text("img_file_name").replace("\\", "/")
+    validated = text("object_annotation_status").lower() == "validated"
+    return Row(
+        line,
+        text("object_id"),
+        image and posixpath.normpath(image),
+        text("sample_id"),
+        _time(text("object_date"), text("object_time")),
+        text("object_annotation_category") if validated else "",
+    )
+
+
+@lru_cache(maxsize=256)
+def _time(date: str, time: str) -> int | None:
+    """Spreadsheets drop a time's leading zeros, and EcoTaxa puts them back: 420 is 00:04:20."""
+    date = date.replace("-", "")
+    time = time if ":" in time else time.zfill(6)
+    try:
+        form = ("%H%M%S", "%H:%M", "%H:%M:%S")[time.count(":")]
+        moment = datetime.strptime(f"{date} {time}", f"%Y%m%d {form}").replace(tzinfo=UTC)
+    except (ValueError, IndexError):
+        return None
+    possible = len(date) == 8 and (moment - datetime.now(UTC)).days < 2
+    return int(moment.timestamp()) * 1_000_000 if possible else None
