@@ -1,39 +1,137 @@
-"""Labelled images, preprocessed once and held in memory."""
+"""Labelled images, preprocessed once, checked, split, and held in memory."""
 
+import hashlib
 import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 
 from ..engine.decoding import read_image
-from ..engine.errors import UnreadableImage
+from ..engine.errors import CodendError, UnreadableImage
 from ..engine.labels import LabelledImage
 from ..engine.preprocessing import Preprocessing
+from .labelled import read_labelled
+from .split import HoldOut, Split, date_split, given_split, stratified_split
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`pixels` is uint8 (N, size, size, 3); `targets` holds int64 class numbers (N,)."""
+    """`rows` (N,) pick from the shared uint8 `store`; `targets` (N,) are class numbers."""
 
-    pixels: torch.Tensor
+    store: torch.Tensor
+    rows: torch.Tensor
     targets: torch.Tensor
 
+    def pixels(self, positions: torch.Tensor) -> torch.Tensor:
+        """uint8 (positions, size, size, 3)."""
+        return self.store[self.rows[positions]]
 
-def load_dataset(
-    images: list[LabelledImage], classes: list[str], preprocessing: Preprocessing
-) -> Dataset:
-    """Unreadable images are named and left out."""
-    pixels = np.empty((len(images), preprocessing.size, preprocessing.size, 3), np.uint8)
-    targets = []
-    for image in images:
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with one image, and whether it is used all the same."""
+
+    id: str
+    reason: str
+    used: bool
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The readable images of a split. Ids are paths below `root`; `rows` finds one in `store`."""
+
+    root: Path
+    classes: list[str]
+    parts: Split
+    problems: list[Problem]
+    store: torch.Tensor
+    rows: dict[str, int]
+
+    def dataset(self, images: Sequence[LabelledImage]) -> Dataset:
+        """A label that is not a class gets the target -1."""
+        numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.classes)}
+        rows = torch.tensor([self.rows[image.id] for image in images])
+        return Dataset(self.store, rows, torch.tensor([numbers.get(i.label, -1) for i in images]))
+
+
+def load_corpus(
+    labelled: Path,
+    preprocessing: Preprocessing,
+    split: str | Path | HoldOut | None,
+    seed: int,
+    root: Path | None = None,
+) -> Corpus:
+    """Read, check and split. A split table is followed as it is, duplicates included."""
+    root, images = read_labelled(labelled, root)
+    given = given_split(images, Path(split)) if isinstance(split, str | Path) else None
+    images = [image for part in given.values() for image in part] if given else images
+    store, twins, problems = _read(images, preprocessing)
+    rows = {image.id: row for row, image in enumerate(images)}
+    problems += [problem for group in twins for problem in _duplicates(group, used=bool(given))]
+    dropped = {problem.id for problem in problems if not problem.used}
+    sound = [image for image in images if image.id not in dropped]
+    if given:
+        parts = {name: [i for i in part if i.id not in dropped] for name, part in given.items()}
+    elif isinstance(split, HoldOut):
+        parts = date_split(sound, split, seed)
+    else:
+        parts = stratified_split(sound, seed)
+    for reason, count in Counter((p.reason.split(":")[0], p.used) for p in problems).items():
+        first = next(p.id for p in problems if p.reason.startswith(reason[0]))
+        fate = "used as the split says" if reason[1] else "left out"
+        log.warning("%s: %d images, %s, such as %s", reason[0], count, fate, first)
+    return Corpus(root, _settle_classes(labelled, parts), parts, problems, store, rows)
+
+
+def _read(
+    images: list[LabelledImage], preprocessing: Preprocessing
+) -> tuple[torch.Tensor, list[list[LabelledImage]], list[Problem]]:
+    """Model inputs, the groups of images with equal pixels, and the files that gave none."""
+    side = preprocessing.size
+    if (needed := len(images) * side * side * 3) > psutil.virtual_memory().total:
+        raise CodendError(
+            f"{len(images):,} images at {side} pixels need {needed / 2**30:.0f} GiB of memory: "
+            "use fewer images, or a recipe with a smaller size"
+        )
+    log.info("Reading %s images", f"{len(images):,}")
+    store = np.zeros((len(images), side, side, 3), np.uint8)
+    alike, problems = defaultdict(list), []
+    for row, image in enumerate(images):
         try:
-            pixels[len(targets)] = preprocessing.apply(read_image(image.path))
-            targets.append(classes.index(str(image.label)))
+            pixels = read_image(image.path)
+            store[row] = preprocessing.apply(pixels)
+            alike[pixels.shape, hashlib.sha256(pixels.data).digest()].append(image)
         except UnreadableImage as error:
-            log.warning("Left out %s: %s", image.id, error)
-    return Dataset(
-        torch.from_numpy(pixels[: len(targets)]), torch.tensor(targets, dtype=torch.long)
-    )
+            problems.append(Problem(image.id, f"unreadable: {error}", used=False))
+    return torch.from_numpy(store), [group for group in alike.values() if group[1:]], problems
+
+
+def _duplicates(twins: list[LabelledImage], used: bool) -> list[Problem]:
+    """One copy stays, so that none is on both sides of a split. None does if labels disagree."""
+    labels = sorted({str(image.label) for image in twins})
+    if labels[1:]:
+        return [Problem(i.id, f"conflicting labels: {', '.join(labels)}", used) for i in twins]
+    return [Problem(i.id, f"duplicate: same as {twins[0].id}", used) for i in twins[1:]]
+
+
+def _settle_classes(labelled: Path, parts: Split) -> list[str]:
+    """The classes that can be learnt. Validation keeps only those."""
+    labels = {name: {str(image.label) for image in part} for name, part in parts.items()}
+    classes = labels["train"]
+    if len(classes) < 2:
+        raise CodendError(f"{labelled} needs readable training images in at least two classes")
+    parts["val"] = [image for image in parts["val"] if image.label in classes]
+    if not parts["val"]:
+        raise CodendError("no readable image is left for validation: add images")
+    if unchecked := classes - labels["val"]:
+        log.warning("Trained, but with no image to validate on: %s", ", ".join(sorted(unchecked)))
+    if unlearnt := set().union(*labels.values()) - classes:
+        log.warning("With no training image, so never predicted: %s", ", ".join(sorted(unlearnt)))
+    return sorted(classes)

@@ -1,27 +1,20 @@
-"""Train an ensemble into a folder that `codend export` reads with no further flags.
+"""Train an ensemble, member after member."""
 
-model.json               classes, recipe, and where the images are
-split.csv                id, label, split
-member-N.safetensors     a finished member's weights
-member-N.json            its figures, epoch by epoch
-member-N.checkpoint      only while it trains
-"""
-
-import csv
-import hashlib
-import json
-from dataclasses import asdict
+import time
+from dataclasses import replace
 from pathlib import Path
 
-from safetensors.torch import save_file
+import torch
 
-from ..engine.errors import CodendError
-from ..engine.files import atomic, read_json, refuse_occupied, write_json
-from ..engine.labels import read_class_folders
-from .dataset import load_dataset
-from .member import train_member
+from .curves import draw_curves, log_epoch, write_history
+from .dataset import Corpus, Dataset, load_corpus
+from .folder import open_folder, weights_path, write_weights
+from .hardware import Hardware, choose_hardware
+from .member import Epoch, Task, train_member
 from .recipe import Recipe, load_recipe
-from .split import Split, given_split, stratified_split
+from .split import HoldOut
+
+_REDRAW_SECONDS = 60
 
 
 def train(
@@ -29,58 +22,71 @@ def train(
     output: str | Path,
     *,
     recipe: str | Path | Recipe = "quick",
-    split: str | Path | None = None,
+    split: str | Path | HoldOut | None = None,
+    images: Path | None = None,
+    device: str = "auto",
+    workers: int | None = None,
 ) -> Path:
-    """Train on a folder of class folders. The same call goes on from where it was stopped."""
-    labelled, output = Path(labelled), Path(output)
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    images = [image for image in read_class_folders(labelled) if image.label]
-    parts = given_split(images, Path(split)) if split else stratified_split(images, recipe.seed)
-    classes = sorted({str(image.label) for image in parts["train"]})
-    if len(classes) < 2:
-        raise CodendError(f"{labelled} needs training images in at least two class folders")
-    parts["val"] = [image for image in parts["val"] if image.label in classes]
-    data = [load_dataset(parts[p], classes, recipe.preprocessing) for p in ("train", "val")]
-    if not all(len(part.targets) for part in data):
-        raise CodendError("no readable image is left for training or for validation: add images")
-    _open_folder(output, labelled, recipe, classes, parts)
+    """Train on class folders, or a table of `id` and `label` whose files lie below `images`.
 
-    for number in range(1, recipe.members + 1):
-        weights = output / f"member-{number}.safetensors"
-        checkpoint = weights.with_suffix(".checkpoint")
-        if not weights.exists():
-            member = train_member(recipe, number, len(classes), data[0], data[1], checkpoint)
-            write_json(weights.with_suffix(".json"), member.history)
-            # Rounded to 16 bits here, so that a half-size bundle holds exactly these weights.
-            halved = {
-                name: (value.half() if value.is_floating_point() else value).contiguous()
-                for name, value in member.weights.items()
-            }
-            with atomic(weights) as draft:
-                save_file(halved, draft)
+    `split` is a table, days to hold out, or None for a stratified 80/5/15.
+    The same call goes on from where it was stopped.
+    """
+    recipe, hardware = load_recipe(recipe), choose_hardware(device, workers)
+    corpus = load_corpus(Path(labelled), recipe.preprocessing, split, recipe.seed, images)
+    train_ensemble(make_task(recipe, corpus, hardware), corpus, Path(output))
+    return Path(output)
+
+
+def make_task(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Task:
+    """Standardising settles the recipe's mean and std, which then travel with the weights."""
+    training, val = (corpus.dataset(corpus.parts[part]) for part in ("train", "val"))
+    if recipe.standardise:
+        mean, std = _channel_moments(training)
+        recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, mean=mean, std=std))
+    return Task(recipe, len(corpus.classes), training, val, hardware)
+
+
+def train_ensemble(task: Task, corpus: Corpus, output: Path) -> None:
+    open_folder(output, task.recipe, corpus)
+    for number in range(1, task.recipe.members + 1):
+        checkpoint = output / f"member-{number}.checkpoint"
+        if not weights_path(output, number).exists():
+            _train_into(output, task, number, checkpoint)
         checkpoint.unlink(missing_ok=True)
-    return output
+    for draft in output.glob(".*.draft"):  # a kill can leave half a checkpoint
+        draft.unlink()
 
 
-def _open_folder(
-    output: Path, labelled: Path, recipe: Recipe, classes: list[str], parts: Split
-) -> None:
-    rows = [(image.id, image.label, part) for part, images in parts.items() for image in images]
-    model = {
-        "classes": classes,
-        "recipe": json.loads(json.dumps(asdict(recipe))),
-        "split_sha256": hashlib.sha256(json.dumps(rows).encode()).hexdigest(),
-    }
-    if (output / "model.json").exists():
-        stored = read_json(output / "model.json")
-        if any(stored.get(key) != value for key, value in model.items()):
-            raise CodendError(f"{output} was begun with other images or settings: use a new folder")
-    else:
-        refuse_occupied(output)
-        output.mkdir(parents=True, exist_ok=True)
-    write_json(output / "model.json", {**model, "images": str(labelled.resolve())})
-    with (
-        atomic(output / "split.csv") as draft,
-        draft.open("w", encoding="utf-8", newline="") as file,
-    ):
-        csv.writer(file).writerows([("id", "label", "split"), *rows])
+def _train_into(output: Path, task: Task, number: int, checkpoint: Path) -> None:
+    recipe, drawn = task.recipe, time.monotonic()
+
+    def report(history: list[Epoch]) -> None:
+        nonlocal drawn
+        log_epoch(recipe, f"Member {number} of {recipe.members}", recipe.members - number, history)
+        write_history(output, number, history)
+        if time.monotonic() - drawn > _REDRAW_SECONDS:
+            draw_curves(output, recipe, number)
+            drawn = time.monotonic()
+
+    member = train_member(task, number, checkpoint, report)
+    write_history(output, number, member.history)
+    if number == recipe.members:
+        draw_curves(output, recipe, number)
+    other = "last" if recipe.keep == "best" else "best"
+    write_weights(weights_path(output, number, other), getattr(member, other))
+    # Written last, because it marks the member as finished.
+    write_weights(weights_path(output, number), getattr(member, recipe.keep))
+
+
+def _channel_moments(training: Dataset) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Mean and std of red, green and blue in [0, 1], over whole inputs, padding included."""
+    counts = torch.zeros(3, 256, dtype=torch.float64)
+    for batch in torch.arange(len(training.targets)).split(256):
+        channels = training.pixels(batch).view(-1, 3).T
+        counts += torch.stack([channel.bincount(minlength=256) for channel in channels])
+    shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256).double() / 255
+    mean = shares @ levels
+    std = (shares @ levels**2 - mean**2).clamp(min=1e-6).sqrt()
+    # Rounded, so that another machine's sums give the same recipe when it resumes.
+    return tuple(mean.round(decimals=6).tolist()), tuple(std.round(decimals=6).tolist())

@@ -2,16 +2,21 @@
 
 import logging
 from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import numpy as np
 
+from ..engine.camera import time_of
 from ..engine.errors import CodendError
 from ..engine.labels import LabelledImage
 from ..engine.tables import read_table
+from .labelled import as_id
 
 log = logging.getLogger(__name__)
 
+# Images by part: train, val and test, then a test cell for each held-out day, named 2020-05-14.
 Split = dict[str, list[LabelledImage]]
 
 _PARTS = {
@@ -23,6 +28,48 @@ _PARTS = {
     "test": "test",
     "testing": "test",
 }
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """Days, in UTC, that training never sees: all from `start` on, and each of `cells`.
+
+    Each of `cells` becomes a test cell. Where none is named, every held-out day does.
+    """
+
+    start: date | None = None
+    cells: tuple[date, ...] = ()
+
+
+def date_split(images: list[LabelledImage], hold_out: HoldOut, seed: int) -> Split:
+    """Held-out days become test cells, and the other days get the stratified split."""
+    kept, held, undated = [], defaultdict(list), []
+    for image in images:
+        if (microseconds := time_of(image.path.name)) is None:
+            undated.append(image.id)
+            continue
+        day = datetime.fromtimestamp(microseconds // 10**6, UTC).date()
+        is_held = day in hold_out.cells or (hold_out.start and day >= hold_out.start)
+        (held[day] if is_held else kept).append(image)
+    if not kept and not held:
+        raise CodendError(
+            "no file name holds a camera's time: give a split table with a cell column"
+        )
+    if undated:  # such an image may come from a held-out day
+        log.warning(
+            "no time in the name: %d images, left out, such as %s", len(undated), undated[0]
+        )
+    if empty := set(hold_out.cells) - held.keys():
+        raise CodendError(f"no labelled image was taken on {min(empty)} (UTC): name another cell")
+    if not held or not kept:
+        side = "before" if held else "on or after"
+        raise CodendError(f"no image was taken {side} the held-out days: choose another date")
+    cells = {day.isoformat(): held[day] for day in sorted(hold_out.cells or held)}
+    return stratified_split(kept, seed) | cells
+
+
+def cells_of(split: Split) -> Split:
+    return {name: images for name, images in split.items() if name not in _PARTS}
 
 
 def stratified_split(images: list[LabelledImage], seed: int) -> Split:
@@ -42,19 +89,25 @@ def stratified_split(images: list[LabelledImage], seed: int) -> Split:
 
 
 def given_split(images: list[LabelledImage], path: Path) -> Split:
-    """Follow a table of `id` (or `path`) and `split`. Images that it leaves out are not used."""
+    """Follow a table of `id` (or `path`) and `split`. Images that it leaves out are not used.
+
+    A test image with a name in the optional column `cell` goes to that test cell.
+    """
     table = read_table(path, [("id", "path"), "split"])
     parts: dict[str, str] = {}
-    for id, word in zip(table["id"].to_pylist(), table["split"].to_pylist(), strict=True):
-        id, part = id.replace("\\", "/").removeprefix("./"), _PARTS.get(word.lower())
+    for row in table.to_pylist():
+        id, word = as_id(row["id"]), row["split"]
+        part = _PARTS.get(word.lower())
         if part is None:
             raise CodendError(f"{path}: the split of {id} is {word!r}, not train, val or test")
+        if part == "test" and (cell := row.get("cell")) and cell not in _PARTS:
+            part = cell
         if parts.setdefault(id, part) != part:
             raise CodendError(f"{path}: {id} is in both {parts[id]} and {part}")
     split: Split = {"train": [], "val": [], "test": []}
     for image in images:
         if image.id in parts:
-            split[parts.pop(image.id)].append(image)
+            split.setdefault(parts.pop(image.id), []).append(image)
     if parts:
         raise CodendError(
             f"{path} names {len(parts)} images that are not there, such as {min(parts)}: "
