@@ -39,6 +39,27 @@ def choose_images(
     folder: Path, classes: Sequence[str], split: Path | None = None
 ) -> ReferenceImages:
     """A training split's train and val; with none, a third of the images are held out."""
+    training, held_out = _follow(split, folder) if split else _cut(folder, classes)
+    if len(training) < 2 * BINS or not held_out:
+        raise CodendError(f"{folder} has too few images for a reference: give at least {3 * BINS}")
+    return ReferenceImages(training[:MAX_TRAINING], held_out[:MAX_HELD_OUT])
+
+
+def _follow(split: Path, folder: Path) -> tuple[list[LabelledImage], list[LabelledImage]]:
+    """Training's own labels, which come from a table where the folders are not classes."""
+    rows = read_table(split, ["id", "label", "split"]).to_pylist()
+    rows.sort(key=lambda row: stable_hash(row["id"], b"sample"))
+    # An id is its file's path, unless the file's name is not UTF-8.
+    lost = any(not (folder / row["id"]).exists() for row in rows)
+    paths = {image.id: image.path for image in read_class_folders(folder)} if lost else {}
+    parts: dict[str, list[LabelledImage]] = {"train": [], "val": [], "test": []}
+    for row in rows:
+        path = paths.get(row["id"], folder / row["id"])
+        parts[row["split"]].append(LabelledImage(row["id"], path, row["label"]))
+    return parts["train"], parts["val"]
+
+
+def _cut(folder: Path, classes: Sequence[str]) -> tuple[list[LabelledImage], list[LabelledImage]]:
     images = sorted(read_class_folders(folder), key=lambda image: stable_hash(image.id, b"sample"))
     strangers = {image.label for image in images} - set(classes)
     if len(strangers) < len({image.label for image in images}) and strangers - {None}:
@@ -47,16 +68,8 @@ def choose_images(
     images = [
         LabelledImage(i.id, i.path, None if i.label in strangers else i.label) for i in images
     ]
-    if split:
-        table = read_table(split, ["id", "split"]).to_pydict()
-        parts = dict(zip(table["id"], table["split"], strict=True))
-        training, held_out = ([i for i in images if parts.get(i.id) == p] for p in ("train", "val"))
-    else:
-        cut = min(len(images) // 3, MAX_HELD_OUT)
-        training, held_out = images[cut:], images[:cut]
-    if len(training) < 2 * BINS or not held_out:
-        raise CodendError(f"{folder} has too few images for a reference: give at least {3 * BINS}")
-    return ReferenceImages(training[:MAX_TRAINING], held_out[:MAX_HELD_OUT])
+    cut = min(len(images) // 3, MAX_HELD_OUT)
+    return images[cut:], images[:cut]
 
 
 def write_reference(bundle: Bundle, images: ReferenceImages) -> None:

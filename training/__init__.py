@@ -2,9 +2,12 @@
 
 from ..engine.errors import require
 
-require("train", "torch", "timm", "sklearn", "safetensors")
+require("train", "torch", "torchvision", "timm", "sklearn", "safetensors", "optuna")
 
 from .ensemble import train  # noqa: E402
 from .recipe import Recipe, load_recipe  # noqa: E402
+from .search import tune  # noqa: E402
+from .split import HoldOut  # noqa: E402
+from .variations import vary  # noqa: E402
 
-__all__ = ["Recipe", "load_recipe", "train"]
+__all__ = ["HoldOut", "Recipe", "load_recipe", "train", "tune", "vary"]

@@ -9,7 +9,7 @@ from torch.nn import functional
 def augment(images: torch.Tensor, background: torch.Tensor | float = 0.0) -> torch.Tensor:
     """Float (N, 3, H, W) in [0, 1]: flip, turn by any angle, scale, shift and change brightness.
 
-    What turns in from outside takes the colour `background`, (N, 3, 1, 1).
+    `background` (N, 3, 1, 1) fills what turns in from outside, and brightness is measured from it.
     """
 
     def spread(half_width: float) -> torch.Tensor:
@@ -23,5 +23,6 @@ def augment(images: torch.Tensor, background: torch.Tensor | float = 0.0) -> tor
     matrix = [cos * flip, -sin, spread(0.06) * warped, sin * flip, cos, spread(0.06) * warped]
     theta = torch.stack(matrix, dim=1).view(-1, 2, 3).to(images.device)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
-    images = functional.grid_sample(images - background, grid, align_corners=False) + background
-    return (images * (1 + spread(0.25)).view(-1, 1, 1, 1).to(images.device)).clamp(0, 1)
+    images = functional.grid_sample(images - background, grid, align_corners=False)
+    gain = (1 + spread(0.25)).view(-1, 1, 1, 1).to(images.device)
+    return (images * gain + background).clamp(0, 1)

@@ -10,8 +10,6 @@ member-N.checkpoint         only while it trains
 """
 
 import csv
-import hashlib
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple
 from pathlib import Path
@@ -23,21 +21,16 @@ from ..engine.files import atomic, read_json, refuse_occupied, write_json
 from .dataset import Corpus
 from .member import Weights
 from .recipe import Recipe, parse_recipe
-from .split import cells_of
+from .split import cells_of, fingerprint
 
 
 def open_folder(output: Path, recipe: Recipe, corpus: Corpus) -> None:
     """Begin a folder, or check that it was begun with the same images and recipe."""
-    rows = [(i.id, i.label, part) for part, images in corpus.parts.items() for i in images]
-    facts = {
-        "classes": corpus.classes,
-        "split_sha256": hashlib.sha256(json.dumps(rows).encode()).hexdigest(),
-    }
+    facts = {"classes": corpus.classes, "split_sha256": fingerprint(corpus.parts)}
     if (output / "model.json").exists():
         stored = read_json(output / "model.json")
-        if any(stored.get(k) != v for k, v in facts.items()) or recipe != parse_recipe(
-            stored["recipe"]
-        ):
+        same_images = all(stored.get(key) == value for key, value in facts.items())
+        if not same_images or parse_recipe(stored["recipe"]) != recipe:
             raise CodendError(f"{output} was begun with other images or settings: use a new folder")
     else:
         refuse_occupied(output)
@@ -45,7 +38,11 @@ def open_folder(output: Path, recipe: Recipe, corpus: Corpus) -> None:
     images = str(corpus.root.resolve())
     write_json(output / "model.json", {**facts, "recipe": asdict(recipe), "images": images})
     cells = cells_of(corpus.parts)
-    rows = [(id, label, *(("test", p) if p in cells else (p, ""))) for id, label, p in rows]
+    rows = [
+        (image.id, image.label, *(("test", part) if part in cells else (part, "")))
+        for part, members in corpus.parts.items()
+        for image in members
+    ]
     _write_csv(output / "split.csv", ("id", "label", "split", "cell"), rows)
     if corpus.problems:
         _write_csv(output / "problems.csv", ("id", "reason", "used"), map(astuple, corpus.problems))

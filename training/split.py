@@ -1,5 +1,7 @@
 """Which images train a model, which choose it, and which only test it."""
 
+import hashlib
+import json
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
@@ -70,6 +72,11 @@ def date_split(images: list[LabelledImage], hold_out: HoldOut, seed: int) -> Spl
 
 def cells_of(split: Split) -> Split:
     return {name: images for name, images in split.items() if name not in _PARTS}
+
+
+def fingerprint(split: Split) -> str:
+    rows = [(image.id, image.label, part) for part, images in split.items() for image in images]
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
 def stratified_split(images: list[LabelledImage], seed: int) -> Split:

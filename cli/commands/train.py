@@ -1,49 +1,36 @@
-from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
-from .. import options
+from .. import options, training_options
 
 
 @click.command()
 @click.argument("labelled", type=options.PATH)
+@training_options.shared
+@training_options.arch
+@training_options.augment
+@training_options.members
+@training_options.epochs
 @click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=options.PATH,
-    metavar="DIR",
-    help="Where the checkpoints go.",
-)
-@click.option(
-    "--recipe", default="quick", show_default=True, metavar="NAME|FILE", help="How to train."
-)
-@click.option(
-    "--split",
-    type=options.PATH,
-    metavar="TABLE",
-    help="Columns id (or path) and split. [default: 80/5/15]",
-)
-@click.option("--arch", metavar="NAME", help="A timm model, in place of the recipe's.")
-@click.option(
-    "--members", type=click.IntRange(1, 100), metavar="N", help="In place of the recipe's."
-)
-@click.option(
-    "--epochs", type=click.IntRange(1, 9999), metavar="N", help="In place of the recipe's."
-)
-@click.option(
-    "--seed", type=click.IntRange(0, 10**9), metavar="N", help="In place of the recipe's."
+    "--standardise/--no-standardise",
+    default=None,
+    help="Scale red, green and blue by the training images' mean and std.",
 )
 def train(
     labelled: Path,
     output: Path,
-    recipe: str,
+    images: Path | None,
     split: Path | None,
-    arch: str | None,
-    **changes: int | None,
+    hold_out: datetime | None,
+    cells: tuple[datetime, ...],
+    device: str,
+    workers: int | None,
+    **recipe: Any,
 ) -> None:
-    """Train an ensemble on a folder of class folders.
+    """Train an ensemble on class folders, or on a table of id and label.
 
     The same command continues after a stop.
 
@@ -51,12 +38,16 @@ def train(
     Example:
       codend train labelled/ -o model
     """
+    parts = training_options.chosen_split(split, hold_out, cells)
     from ... import training
-    from ...engine.architecture import Architecture
 
-    given = {**changes, "architecture": Architecture(arch) if arch else None}
-    chosen = replace(
-        training.load_recipe(recipe), **{k: v for k, v in given.items() if v is not None}
+    training.train(
+        labelled,
+        output,
+        recipe=training.vary(**recipe),
+        split=parts,
+        images=images,
+        device=device,
+        workers=workers,
     )
-    training.train(labelled, output, recipe=chosen, split=split)
     click.echo(f"Trained. Next: codend export {output} -o BUNDLE")
