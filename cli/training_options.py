@@ -55,7 +55,9 @@ _SHARED = [
     click.option(
         "--seed", type=click.IntRange(0, 10**9), metavar="N", help="In place of the recipe's."
     ),
-    options.device,
+    click.option(
+        "--device", default="auto", show_default=True, metavar="auto|cpu|cuda:N", help="One device."
+    ),
     click.option(
         "--workers",
         type=click.IntRange(0, 256),
@@ -76,7 +78,7 @@ members = click.option(
     "--members", type=click.IntRange(1, 100), metavar="N", help="In place of the recipe's."
 )
 epochs = click.option(
-    "--epochs", type=click.IntRange(0, 4999), metavar="N", help="Of all layers, likewise."
+    "--epochs", type=click.IntRange(0, 4999), metavar="N", help="Epochs that train all layers."
 )
 
 

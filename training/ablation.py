@@ -49,8 +49,10 @@ def ablate(
     arms = {f"{arm.architecture.name}-{_augmentation(arm)}": arm for arm in arms}
     if not arms:
         raise CodendError("name at least one augmentation to train with")
-    if not any(output.glob("*/model.json")) and not any((output / n).is_dir() for n in arms):
+    if not any((output / name).is_dir() for name in arms) and not any(output.glob("*/model.json")):
         refuse_occupied(output)
+    for rotations in angles:
+        equally_spaced(rotations)  # so that a wrong number is refused before the training
     corpus, loaded = None, None
     trained: list[tuple[Recipe, tuple[ScoredMember, ...]]] = []
     results, tests = [], {}

@@ -13,6 +13,7 @@ import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import save_file
 
@@ -24,19 +25,27 @@ from .recipe import Recipe, parse_recipe
 from .split import cells_of, fingerprint
 
 
-def open_folder(output: Path, recipe: Recipe, corpus: Corpus) -> None:
-    """Begin a folder, or check that it was begun with the same images and recipe."""
+def begin_folder(header: Path, recipe: Recipe, corpus: Corpus) -> dict[str, Any]:
+    """Write a new folder's header, or check that an old one's images and recipe are these."""
+    output = header.parent
     facts = {"classes": corpus.classes, "split_sha256": fingerprint(corpus.parts)}
-    if (output / "model.json").exists():
-        stored = read_json(output / "model.json")
-        same_images = all(stored.get(key) == value for key, value in facts.items())
-        if not same_images or parse_recipe(stored["recipe"]) != recipe:
-            raise CodendError(f"{output} was begun with other images or settings: use a new folder")
-    else:
+    stored = read_json(header) if header.exists() else {}
+    if not stored:
         refuse_occupied(output)
         output.mkdir(parents=True, exist_ok=True)
-    images = str(corpus.root.resolve())
-    write_json(output / "model.json", {**facts, "recipe": asdict(recipe), "images": images})
+    elif any(stored.get(key) != value for key, value in facts.items()):
+        raise CodendError(
+            f"{output} was begun with other images, labels or split: use a new folder"
+        )
+    elif parse_recipe(stored["recipe"]) != recipe:
+        raise CodendError(f"{output} was begun with another recipe: use a new folder")
+    stored |= {**facts, "recipe": asdict(recipe), "images": str(corpus.root.resolve())}
+    write_json(header, stored)
+    return stored
+
+
+def open_folder(output: Path, recipe: Recipe, corpus: Corpus) -> None:
+    begin_folder(output / "model.json", recipe, corpus)
     cells = cells_of(corpus.parts)
     rows = [
         (image.id, image.label, *(("test", part) if part in cells else (part, "")))

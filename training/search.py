@@ -2,7 +2,7 @@
 
 search.json          what is searched, and every finished trial
 trial-N.checkpoint   only while a trial trains
-recipe.toml          the recipe with the best trial's values so far
+recipe.toml          the recipe, with the best trial's values and any proposed augmentations
 """
 
 import logging
@@ -14,15 +14,16 @@ from pathlib import Path
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution
 
-from ..engine.errors import CodendError
-from ..engine.files import read_json, refuse_occupied, write_json
+from ..engine.files import refuse_occupied, write_json
 from .curves import log_epoch
-from .dataset import load_corpus
+from .dataset import Corpus, load_corpus
 from .ensemble import make_task
+from .folder import begin_folder
 from .hardware import choose_hardware
 from .member import Diverged, Task, train_member
-from .recipe import Recipe, load_recipe, parse_recipe, save_recipe
-from .split import HoldOut, fingerprint
+from .proposal import MOST_SENSITIVE, Proposal, propose
+from .recipe import Recipe, load_recipe, save_recipe
+from .split import HoldOut
 
 log = logging.getLogger(__name__)
 
@@ -43,63 +44,66 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Search:
-    trials: list[Trial]
-    best: Trial
+class Tuning:
+    """`recipe` is the file that was written."""
+
     recipe: Path
+    proposal: Proposal | None
+    trials: list[Trial]
+    best: Trial | None
 
 
 def tune(
-    labelled: str | Path,
+    labelled: str | Path | None,
     output: str | Path,
     *,
     recipe: str | Path | Recipe = "quick",
+    shift: str | Path | None = None,
+    top: int = MOST_SENSITIVE,
     trials: int = 25,
     trial_epochs: int | None = None,
     split: str | Path | HoldOut | None = None,
     images: Path | None = None,
     device: str = "auto",
     workers: int | None = None,
-) -> Search:
-    """Search the first stage's rate, and the decay. A trial trains that stage of one member.
+) -> Tuning:
+    """Propose augmentations from `shift`, search on `labelled`, or both in that order.
 
+    A trial trains the first stage of one member, and sets that stage's rate and the decay.
     The same call goes on from where it was stopped, and a larger `trials` extends a search.
     """
-    recipe, output, hardware = load_recipe(recipe), Path(output), choose_hardware(device, workers)
-    rate, length = ("head_rate", "head_epochs") if recipe.head_epochs else ("rate", "epochs")
-    stage = replace(recipe, **{"epochs": 0, length: trial_epochs or getattr(recipe, length)})
-    corpus = load_corpus(Path(labelled), recipe.preprocessing, split, recipe.seed, images)
-    task = make_task(stage, corpus, hardware)
-    state = {"recipe": asdict(stage), "split_sha256": fingerprint(corpus.parts), "trials": []}
-    if (output / "search.json").exists():
-        stored = read_json(output / "search.json")
-        if (
-            parse_recipe(stored["recipe"]) != stage
-            or stored["split_sha256"] != state["split_sha256"]
-        ):
-            raise CodendError(f"{output} was begun with other images or settings: use a new folder")
-        state = stored
-    else:
+    recipe, output = load_recipe(recipe), Path(output)
+    proposal = None if shift is None else propose(Path(shift), top)
+    recipe = replace(recipe, augment=proposal.steps) if proposal else recipe
+    notes, done, best = [str(proposal)] if proposal else [], [], None
+    if labelled is None:
         refuse_occupied(output)
         output.mkdir(parents=True, exist_ok=True)
-        write_json(output / "search.json", state)
+    else:
+        rate, length = ("head_rate", "head_epochs") if recipe.head_epochs else ("rate", "epochs")
+        stage = replace(recipe, **{"epochs": 0, length: trial_epochs or getattr(recipe, length)})
+        hardware = choose_hardware(device, workers)
+        corpus = load_corpus(Path(labelled), recipe.preprocessing, split, recipe.seed, images)
+        done = _search(make_task(stage, corpus, hardware), corpus, rate, trials, output)
+        best = max(done, key=lambda trial: trial.macro_f1)
+        recipe = replace(recipe, **{rate: best.rate, "decay": best.decay})
+        notes.append(f"{rate} and decay: best of {len(done)} trials, val F1 {best.macro_f1:.3f}")
+    save_recipe(recipe, output / "recipe.toml", "\n".join(notes))
+    return Tuning(output / "recipe.toml", proposal, done, best)
 
-    done = [Trial(**trial) for trial in state["trials"]]
+
+def _search(task: Task, corpus: Corpus, rate: str, trials: int, output: Path) -> list[Trial]:
+    state = begin_folder(output / "search.json", task.recipe, corpus)
+    done = [Trial(**trial) for trial in state.get("trials", [])]
     while len(done) < trials:
-        values = suggest(done, recipe.seed)
+        values = suggest(done, task.recipe.seed)
         tried = replace(task.recipe, **{rate: values["rate"], "decay": values["decay"]})
         checkpoint = output / f"trial-{len(done) + 1}.checkpoint"
         f1 = _try(replace(task, recipe=tried), checkpoint, len(done) + 1, trials)
         done.append(Trial(**values, macro_f1=f1))
         write_json(output / "search.json", state | {"trials": list(map(asdict, done))})
         checkpoint.unlink(missing_ok=True)
-    best = max(done, key=lambda trial: trial.macro_f1)
-    save_recipe(
-        replace(recipe, **{rate: best.rate, "decay": best.decay}),
-        output / "recipe.toml",
-        f"{rate} and decay are the best of {len(done)} trials: val macro F1 {best.macro_f1:.3f}.",
-    )
-    return Search(done, best, output / "recipe.toml")
+    return done
 
 
 def suggest(done: list[Trial], seed: int) -> dict[str, float]:

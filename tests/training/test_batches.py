@@ -56,7 +56,7 @@ def test_each_image_has_its_own_draw_unless_the_recipe_groups_them(brief):
     same = dataset(noise(1).repeat(16, 1, 1, 1))
     for together, distinct in (1, 16), (4, 4):
         inputs, _ = epoch(replace(brief, augment="targeted", augment_together=together), same)
-        assert len((inputs * 255).round().flatten(1)[:, 1000:1010].unique(dim=0)) == distinct
+        assert len(inputs.sum((1, 2, 3)).round(decimals=1).unique()) == distinct
 
 
 def test_batches_follow_the_seed_and_not_the_workers(brief):

@@ -122,7 +122,7 @@ def test_the_first_stage_moves_only_the_head(brief, name, tmp_path):
 def test_a_balanced_loss_is_not_lowered_by_guessing_the_common_class(brief, tmp_path):
     def final_loss(balanced):
         recipe = replace(brief, augment="none", batch_size=80, epochs=0, head_epochs=12)
-        task = lopsided_task(replace(recipe, head_rate=0.3, balanced_loss=balanced))
+        task = lopsided_task(replace(recipe, head_rate=0.01, balanced_loss=balanced))
         return train_member(task, 1, tmp_path / str(balanced), lambda h: None).history[-1].loss
 
     assert final_loss(True) == pytest.approx(np.log(2), abs=0.05)
@@ -176,6 +176,7 @@ def test_best_runs_end_to_end_with_a_tiny_beit(labelled, tmp_path, codend):
         architecture=replace(best.architecture, options=options),
         preprocessing=Preprocessing(32, 128),
         pretrained=False,
+        members=2,
         head_epochs=1,
         epochs=1,
     )
@@ -187,7 +188,7 @@ def test_best_runs_end_to_end_with_a_tiny_beit(labelled, tmp_path, codend):
     bundle = export(tmp_path / "model", tmp_path / "bundle")
     assert bundle.manifest.mean == "geometric" and any((bundle.path / "reference").iterdir())
     with Classifier(bundle) as classifier:
-        assert classifier.predict(drawn()[:2])["passes"].to_pylist() == [12, 12]
+        assert classifier.predict(drawn()[:2])["passes"].to_pylist() == [8, 8]
 
 
 def test_weights_that_cannot_be_fetched_stop_training(labelled, tmp_path, codend, monkeypatch):
@@ -202,7 +203,7 @@ def test_weights_that_cannot_be_fetched_stop_training(labelled, tmp_path, codend
 
 
 def test_a_folder_is_never_mixed_into(labelled, trained, brief, tmp_path):
-    with pytest.raises(CodendError, match="other images or settings"):
+    with pytest.raises(CodendError, match="another recipe"):
         train(labelled, trained, recipe=brief)
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(CodendError, match="already holds"):
@@ -212,7 +213,10 @@ def test_a_folder_is_never_mixed_into(labelled, trained, brief, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"architecture": Architecture("test_vit")}, "cannot take 32 pixels"),
+        (
+            {"architecture": Architecture("deit_tiny_patch16_224", {"depth": 1})},
+            "cannot take 32 pixels",
+        ),
         ({"rate": 10, "decay": 10, "epochs": 12, "schedule": "constant"}, "no longer finite"),
     ],
 )

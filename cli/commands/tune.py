@@ -1,0 +1,82 @@
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import options, training_options
+from ..console import print_json, print_table
+
+
+@click.command()
+@click.argument("labelled", type=options.PATH, required=False)
+@training_options.shared
+@training_options.arch
+@training_options.augment
+@click.option("--trials", type=click.IntRange(1, 1000), default=25, show_default=True, metavar="N")
+@click.option(
+    "--trial-epochs",
+    type=click.IntRange(1, 4999),
+    metavar="N",
+    help="Shorten each trial. [default: the recipe's first stage]",
+)
+@click.option(
+    "--shift",
+    type=options.PATH,
+    metavar="FILE",
+    help="Propose augmentations from what `codend shift --labels --json` printed.",
+)
+@click.option(
+    "--top",
+    type=click.IntRange(1, 67),
+    default=15,
+    show_default=True,
+    metavar="N",
+    help="With --shift, how many of the most sensitive descriptors to target.",
+)
+@options.as_json
+def tune(
+    labelled: Path | None,
+    output: Path,
+    split: Path | None,
+    hold_out: datetime | None,
+    cells: tuple[datetime, ...],
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Write DIR/recipe.toml, with a searched rate and decay, proposed augmentations, or both.
+
+    The search runs on LABELLED, and the same command continues it after a stop.
+
+    \b
+    Example:
+      codend tune labelled/ -o tuned
+      codend tune --shift shift.json -o targeted
+    """
+    if not labelled and not settings["shift"]:
+        raise click.UsageError("give LABELLED to search on, or --shift to propose from")
+    if settings["shift"] and settings["augment"]:
+        raise click.UsageError("give --shift or --augment, but not both")
+    parts = training_options.chosen_split(split, hold_out, cells)
+    from ... import training
+
+    changes = {name: settings.pop(name) for name in ("recipe", "arch", "augment", "fill", "seed")}
+    found = training.tune(
+        labelled, output, recipe=training.vary(**changes), split=parts, **settings
+    )
+    if as_json:
+        return print_json(found)
+    if found.proposal:
+        click.echo(found.proposal)
+    if found.trials:
+        rows = [
+            (
+                f"{n}{' (best)' * (t is found.best)}",
+                f"{t.rate:.2e}",
+                f"{t.decay:.4f}",
+                f"{t.macro_f1:.3f}",
+            )
+            for n, t in enumerate(found.trials, start=1)
+        ]
+        print_table(("trial", "rate", "decay", "val macro F1"), rows)
+    click.echo(f"Next: codend train {labelled or 'LABELLED'} --recipe {found.recipe} -o DIR")
