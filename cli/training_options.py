@@ -50,7 +50,13 @@ _SHARED = [
     click.option(
         "--fill",
         type=click.Choice(["black", "edge"]),
-        help="The padding: edge suits bright-field images. [default: the recipe's]",
+        help="The padding: edge suits bright-field images. [default: by the images]",
+    ),
+    click.option(
+        "--footer",
+        type=click.IntRange(0, 10_000),
+        metavar="ROWS",
+        help="Cut this many pixel rows from the bottom: 31 for a ZooScan's scale bar.",
     ),
     click.option(
         "--seed", type=click.IntRange(0, 10**9), metavar="N", help="In place of the recipe's."

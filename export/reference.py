@@ -54,7 +54,7 @@ def _follow(split: Path, folder: Path) -> tuple[list[LabelledImage], list[Labell
     paths = {image.id: image.path for image in read_class_folders(folder)} if lost else {}
     parts: dict[str, list[LabelledImage]] = {"train": [], "val": [], "test": []}
     for row in rows:
-        path = paths.get(row["id"], folder / row["id"])
+        path = paths.get(row["id"]) or folder / row["id"]
         parts[row["split"]].append(LabelledImage(row["id"], path, row["label"]))
     return parts["train"], parts["val"]
 
@@ -104,4 +104,5 @@ def measure_readable(
 
 def _write(path: Path, images: list[LabelledImage], rows: pa.Table) -> None:
     rows = rows.add_column(0, "truth", pa.array([image.label for image in images], pa.string()))
-    pq.write_table(rows, path, compression="zstd", use_dictionary=["truth", "label", "stage"])
+    words = ["truth", "label", "stage"]
+    pq.write_table(rows, path, compression="zstd", use_dictionary=words)  # pyright: ignore

@@ -60,7 +60,7 @@ def ablate(
         settings = list(_settings(arm, angles))
         if corpus is None or arm.preprocessing != loaded:
             corpus = None  # so that two are never in memory at once
-            corpus = load_corpus(Path(labelled), arm.preprocessing, split, arm.seed, images)
+            corpus = load_corpus(Path(labelled), arm, split, images)
             loaded, tests = arm.preprocessing, _test_sets(corpus)
         log.info("Training %s", output / name)
         task = make_task(arm, corpus, hardware)

@@ -4,7 +4,8 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,14 @@ from ..engine.decoding import read_image
 from ..engine.errors import CodendError, UnreadableImage
 from ..engine.labels import LabelledImage
 from ..engine.preprocessing import Preprocessing
+from ..kernels.brightfield import is_bright_field
 from .labelled import read_labelled
+from .recipe import Recipe
 from .split import HoldOut, Split, date_split, given_split, stratified_split
 
 log = logging.getLogger(__name__)
+
+_FILL_SAMPLE = 100
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Corpus:
     problems: list[Problem]
     store: torch.Tensor
     rows: dict[str, int]
+    preprocessing: Preprocessing
 
     def dataset(self, images: Sequence[LabelledImage]) -> Dataset:
         """A label that is not a class gets the target -1."""
@@ -63,15 +69,17 @@ class Corpus:
 
 def load_corpus(
     labelled: Path,
-    preprocessing: Preprocessing,
+    recipe: Recipe,
     split: str | Path | HoldOut | None,
-    seed: int,
     root: Path | None = None,
 ) -> Corpus:
     """Read, check and split. A split table is followed as it is, duplicates included."""
     root, images = read_labelled(labelled, root)
     given = given_split(images, Path(split)) if isinstance(split, str | Path) else None
     images = [image for part in given.values() for image in part] if given else images
+    preprocessing = recipe.preprocessing
+    if recipe.choose_fill:
+        preprocessing = _with_fill(preprocessing, images)
     store, twins, problems = _read(images, preprocessing)
     rows = {image.id: row for row, image in enumerate(images)}
     problems += [problem for group in twins for problem in _duplicates(group, used=bool(given))]
@@ -80,14 +88,28 @@ def load_corpus(
     if given:
         parts = {name: [i for i in part if i.id not in dropped] for name, part in given.items()}
     elif isinstance(split, HoldOut):
-        parts = date_split(sound, split, seed)
+        parts = date_split(sound, split, recipe.seed)
     else:
-        parts = stratified_split(sound, seed)
+        parts = stratified_split(sound, recipe.seed)
     for reason, count in Counter((p.reason.split(":")[0], p.used) for p in problems).items():
         first = next(p.id for p in problems if p.reason.startswith(reason[0]))
         fate = "used as the split says" if reason[1] else "left out"
         log.warning("%s: %d images, %s, such as %s", reason[0], count, fate, first)
-    return Corpus(root, _settle_classes(labelled, parts), parts, problems, store, rows)
+    classes = _settle_classes(labelled, parts)
+    return Corpus(root, classes, parts, problems, store, rows, preprocessing)
+
+
+def _with_fill(preprocessing: Preprocessing, images: list[LabelledImage]) -> Preprocessing:
+    """Padded with each image's own background, if most of a sample are bright-field."""
+    sample = images[:: len(images) // _FILL_SAMPLE + 1]
+    votes = []
+    for image in sample:
+        with suppress(UnreadableImage):  # reported when all are read
+            votes.append(is_bright_field(preprocessing.crop(read_image(image.path))))
+    if 2 * sum(votes) <= len(votes):
+        return preprocessing
+    log.info("These are bright-field images: padding each with the colour of its edge")
+    return replace(preprocessing, fill="edge")
 
 
 def _read(

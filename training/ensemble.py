@@ -33,13 +33,14 @@ def train(
     The same call goes on from where it was stopped.
     """
     recipe, hardware = load_recipe(recipe), choose_hardware(device, workers)
-    corpus = load_corpus(Path(labelled), recipe.preprocessing, split, recipe.seed, images)
+    corpus = load_corpus(Path(labelled), recipe, split, images)
     train_ensemble(make_task(recipe, corpus, hardware), corpus, Path(output))
     return Path(output)
 
 
 def make_task(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Task:
-    """Standardising settles the recipe's mean and std, which then travel with the weights."""
+    """The images settle the recipe's fill, mean and std, which then travel with the weights."""
+    recipe = replace(recipe, preprocessing=corpus.preprocessing, choose_fill=False)
     training, val = (corpus.dataset(corpus.parts[part]) for part in ("train", "val"))
     if recipe.standardise:
         mean, std = _channel_moments(training)

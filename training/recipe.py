@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,7 +42,8 @@ class Recipe:
 
     The last layer alone trains for `head_epochs` at `head_rate`, then all layers for `epochs` at
     `rate`. A class of n images is drawn in proportion to n^(1 - balance), and with
-    `balanced_loss` each of its images weighs 1/n in the loss.
+    `balanced_loss` each of its images weighs 1/n in the loss. With `choose_fill` the images decide
+    the padding; a file that names no `fill` sets it.
     """
 
     architecture: Architecture
@@ -55,6 +56,7 @@ class Recipe:
     augment: str | tuple[str, ...] = "quick"
     augment_together: int = 1
     standardise: bool = False
+    choose_fill: bool = False
     head_epochs: int = 0
     head_rate: float = 1e-3
     epochs: int = 16
@@ -114,9 +116,11 @@ def parse_recipe(values: dict[str, Any]) -> Recipe:
     architecture = _section(Architecture, values.pop("architecture", {}))
     if not isinstance(name := architecture.get("name"), str):
         raise CodendError('it needs an [architecture] section with name = "..."')
+    preprocessing = _section(Preprocessing, values.pop("preprocessing", {}))
+    values.setdefault("choose_fill", "fill" not in preprocessing)
     return Recipe(
-        Architecture(**architecture | {"name": SHORT_NAMES.get(name.lower(), name)}),
-        Preprocessing(**_section(Preprocessing, values.pop("preprocessing", {}))),
+        replace(Architecture(**architecture), name=SHORT_NAMES.get(name.lower(), name)),
+        Preprocessing(**preprocessing),
         **_section(Recipe, values),
     )
 
@@ -136,6 +140,8 @@ def save_recipe(recipe: Recipe, path: Path, comment: str) -> None:
 
     # TOML has no null, and a setting that is absent reads back as None.
     values = asdict(recipe, dict_factory=lambda items: {k: v for k, v in items if v is not None})
+    if values.pop("choose_fill"):  # said by naming none, so that a fill typed in later counts
+        del values["preprocessing"]["fill"]
     heading = "".join(f"# {line}\n" for line in comment.splitlines())
     with atomic(path) as draft:
         draft.write_text(heading + tomli_w.dumps(values), encoding="utf-8")

@@ -83,7 +83,7 @@ def tune(
         rate, length = ("head_rate", "head_epochs") if recipe.head_epochs else ("rate", "epochs")
         stage = replace(recipe, **{"epochs": 0, length: trial_epochs or getattr(recipe, length)})
         hardware = choose_hardware(device, workers)
-        corpus = load_corpus(Path(labelled), recipe.preprocessing, split, recipe.seed, images)
+        corpus = load_corpus(Path(labelled), recipe, split, images)
         done = _search(make_task(stage, corpus, hardware), corpus, rate, trials, output)
         best = max(done, key=lambda trial: trial.macro_f1)
         recipe = replace(recipe, **{rate: best.rate, "decay": best.decay})

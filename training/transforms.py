@@ -35,7 +35,7 @@ def build_transform(steps: Sequence[str], preprocessing: Preprocessing) -> Trans
         "perspective": warp(v2.RandomPerspective(0.5, p=0.5)),
         "colour": v2.ColorJitter(brightness=0.2, contrast=0.5, saturation=0.5, hue=0.03),
         "blur": v2.GaussianBlur(3, (0.1, widest)),
-        "affine": warp(v2.RandomAffine(0, (0.1, 0.1), (0.8, 1.2), 5, smooth)),
+        "affine": warp(v2.RandomAffine((0, 0), (0.1, 0.1), (0.8, 1.2), 5, smooth)),
         "crop": v2.RandomResizedCrop(size, (0.3, 1), (0.9, 1.1)),
         "posterize": v2.RandomPosterize(5, p=0.2),
         "solarize": v2.RandomSolarize(128 / 255, p=0.2),

@@ -29,6 +29,7 @@ def vary(
     arch: str | None = None,
     augment: str | None = None,
     fill: str | None = None,
+    footer: int | None = None,
     **changes: Any,
 ) -> Recipe:
     """What is None stays. `augment` is a set's name, or steps with commas between."""
@@ -36,7 +37,10 @@ def vary(
     if arch is not None:
         recipe = _with_architecture(recipe, arch.strip().lower())
     if fill is not None:
-        recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, fill=fill))
+        padded = replace(recipe.preprocessing, fill=fill)
+        recipe = replace(recipe, preprocessing=padded, choose_fill=False)
+    if footer is not None:
+        recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, footer=footer))
     if augment is not None:
         words = augment.lower().replace(",", " ").split()
         changes["augment"] = words[0] if len(words) == 1 and words[0] not in STEPS else words

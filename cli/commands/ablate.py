@@ -78,8 +78,8 @@ def ablate(
         raise click.UsageError("name the test cells, with --hold-out, --cell or --split")
     from ... import training
 
-    changes = {name: settings.pop(name) for name in ("recipe", "fill", "seed", "members", "epochs")}
-    recipe = training.vary(**changes)
+    changes = "recipe", "fill", "footer", "seed", "members", "epochs"
+    recipe = training.vary(**{name: settings.pop(name) for name in changes})
     results = training.ablate(labelled, output, recipe=recipe, split=parts, **settings)
     print_json({"results": results}) if as_json else _print(results)
 

@@ -60,10 +60,9 @@ def tune(
     parts = training_options.chosen_split(split, hold_out, cells)
     from ... import training
 
-    changes = {name: settings.pop(name) for name in ("recipe", "arch", "augment", "fill", "seed")}
-    found = training.tune(
-        labelled, output, recipe=training.vary(**changes), split=parts, **settings
-    )
+    changes = "recipe", "arch", "augment", "fill", "footer", "seed"
+    recipe = training.vary(**{name: settings.pop(name) for name in changes})
+    found = training.tune(labelled, output, recipe=recipe, split=parts, **settings)
     if as_json:
         return print_json(found)
     if found.proposal:

@@ -9,15 +9,16 @@ from archives import drawn, encode, jpeg, write_files
 from hypothesis import given
 from hypothesis import strategies as st
 
+from codend.engine.architecture import Architecture
 from codend.engine.errors import CodendError
 from codend.engine.labels import LabelledImage, read_class_folders
 from codend.engine.preprocessing import Preprocessing
 from codend.export.reference import choose_images
-from codend.training import HoldOut, train
+from codend.training import HoldOut, Recipe, train
 from codend.training.dataset import load_corpus
 from codend.training.split import cells_of, date_split, given_split, stratified_split
 
-SMALL = Preprocessing(16, 32)
+SMALL = Recipe(Architecture("resnet10t"), Preprocessing(16, 32))
 MAY = {day: date(2020, 5, day) for day in range(1, 32)}
 
 
@@ -130,7 +131,7 @@ def test_a_given_split_keeps_its_duplicates_and_says_so(untidy, tmp_path, caplog
     ]
     table = tmp_path / "split.csv"
     table.write_text("\n".join(["id,split", *(row for row in rows if "/" in row)]))
-    corpus = load_corpus(untidy, SMALL, table, seed=0)
+    corpus = load_corpus(untidy, SMALL, table)
     used = {id for part in ids(corpus).values() for id in part}
     assert {"star/copy.jpg", "star/disputed.png"} <= used and "star/cut.jpg" not in used
     assert "used as the split says" in caplog.text
@@ -142,9 +143,9 @@ def test_a_label_table_gives_what_its_class_folders_give(labelled, tmp_path):
     table = tmp_path / "labels.tsv"
     table.write_text("\n".join(["Class\tPath", *rows, rows[0], "star\tgone.png"]))
     with pytest.raises(CodendError, match="--images"):
-        load_corpus(table, SMALL, None, seed=0)
-    corpus = load_corpus(table, SMALL, None, seed=0, root=labelled)
-    assert ids(corpus) == ids(load_corpus(labelled, SMALL, None, seed=0))
+        load_corpus(table, SMALL, None)
+    corpus = load_corpus(table, SMALL, None, root=labelled)
+    assert ids(corpus) == ids(load_corpus(labelled, SMALL, None))
     assert [problem.id for problem in corpus.problems] == ["gone.png"]
 
 

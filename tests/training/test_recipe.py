@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from codend.engine.architecture import SHORT_NAMES
+from codend.engine.bundle import open_bundle
 from codend.engine.errors import CodendError
 from codend.training import load_recipe, vary
-from codend.training.recipe import save_recipe
+from codend.training.recipe import parse_recipe, save_recipe
 
 ARCHITECTURE = '\n[architecture]\nname = "resnet18"\n'
 
@@ -22,6 +23,11 @@ def test_best_is_the_papers_final_model():
     assert (best.head_epochs, best.epochs, best.rate, best.schedule) == (50, 100, 1e-5, "constant")
     assert (best.preprocessing.canvas, best.preprocessing.size) == (128, 224)
     assert best.balanced_loss
+
+
+def test_quick_is_the_recipe_that_made_the_built_in_model():
+    made = parse_recipe(open_bundle(None).manifest.provenance["recipe"])
+    assert replace(load_recipe("quick"), choose_fill=False) == made
 
 
 def test_baseline_is_best_with_the_papers_mobilenet():

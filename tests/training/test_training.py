@@ -19,9 +19,9 @@ from codend.engine.network import build_network
 from codend.engine.preprocessing import Preprocessing
 from codend.engine.tables import read_table
 from codend.export import export
-from codend.training import load_recipe, train
+from codend.training import load_recipe, train, vary
 from codend.training.curves import seconds_left
-from codend.training.dataset import Dataset
+from codend.training.dataset import Dataset, load_corpus
 from codend.training.hardware import Hardware, choose_hardware
 from codend.training.member import Epoch, Task, train_member
 from codend.training.recipe import save_recipe
@@ -37,6 +37,10 @@ def same(first, second):
 
 def history(folder, number=1):
     return json.loads((folder / f"member-{number}.json").read_text())
+
+
+def stored_preprocessing(folder):
+    return json.loads((folder / "model.json").read_text())["recipe"]["preprocessing"]
 
 
 def split_rows(folder, part):
@@ -154,7 +158,7 @@ def test_standardising_takes_the_training_images_moments(labelled, brief, tmp_pa
     folder = train(labelled, tmp_path / "model", recipe=recipe)
     paths = [labelled / row["id"] for row in split_rows(folder, "train")]
     pixels = np.array([brief.preprocessing.apply(read_image(path)) for path in paths]) / 255
-    stored = json.loads((folder / "model.json").read_text())["recipe"]["preprocessing"]
+    stored = stored_preprocessing(folder)
     np.testing.assert_allclose(stored["mean"], pixels.mean((0, 1, 2)), atol=1e-6)
     np.testing.assert_allclose(stored["std"], pixels.std((0, 1, 2)), atol=1e-6)
     assert train(labelled, folder, recipe=recipe) == folder
@@ -163,9 +167,17 @@ def test_standardising_takes_the_training_images_moments(labelled, brief, tmp_pa
 def test_bright_field_images_train_as_well_as_dark_field(tiny_recipe, trained, tmp_path, codend):
     files = {f"in/{n % 5}/{n}.png": encode(255 - drawn()[n], "PNG") for n in range(100)}
     write_files(tmp_path, files)
-    arguments = "--recipe", tiny_recipe, "--fill", "edge", "--members", 1
+    arguments = "--recipe", tiny_recipe, "--members", 1
     assert codend("train", tmp_path / "in", "-o", tmp_path / "model", *arguments).exit_code == 0
     assert history(tmp_path / "model")[-1]["loss"] < 1.25 * history(trained)[-1]["loss"]
+    assert [stored_preprocessing(f)["fill"] for f in (tmp_path / "model", trained)] == [
+        "edge",
+        "black",
+    ]
+    assert (
+        load_corpus(tmp_path / "in", vary(tiny_recipe, fill="black"), None).preprocessing.fill
+        == "black"
+    )
 
 
 def test_best_runs_end_to_end_with_a_tiny_beit(labelled, tmp_path, codend):
