@@ -51,13 +51,15 @@ class Workers:
             result = worker.ask(contents)
             if isinstance(result, Measured):
                 return result
-            # Only an image that brings a worker down again, on its own, takes the blame.
             return Measured.join([self._alone(worker, content) for content in contents])
         finally:
             self._idle.put(worker)
 
     def _alone(self, worker: "_Worker", content: Content) -> Measured:
+        """An image is blamed only if it fails twice on its own: workers die of other causes too."""
         result = worker.ask([content])
+        if not isinstance(result, Measured):
+            result = worker.ask([content])
         return result if isinstance(result, Measured) else measure([result], self._preprocessing)
 
     def close(self) -> None:

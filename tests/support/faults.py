@@ -1,6 +1,7 @@
 """Faults planted in the processes of a real command, through Python's `sitecustomize`."""
 
 import os
+import signal
 import subprocess
 import time
 
@@ -45,7 +46,12 @@ def planted(folder, code):
 
 def start(*arguments, env):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return psutil.Popen(command(*arguments), env=env, start_new_session=True, **streams)
+    # Tests begun in a shell's background would otherwise pass on its deafness to Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return psutil.Popen(command(*arguments), env=env, start_new_session=True, **streams)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def wait_for(condition, seconds=120):
