@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .. import options
-from .info import print_bundle
+from ..bundle import print_bundle
 
 
 def _fields(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> Any:

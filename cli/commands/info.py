@@ -1,14 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from .. import options
+from ..bundle import print_bundle
 from ..console import print_facts, print_json
 from ..summary import print_summary, warn_of_audit
-
-if TYPE_CHECKING:
-    from ...engine import Bundle
 
 
 @click.command()
@@ -56,22 +53,3 @@ def _show_machine(as_json: bool) -> None:
     )
     click.echo("\nThe built-in model:")
     print_bundle(bundle)
-
-
-def print_bundle(bundle: "Bundle") -> None:
-    manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
-    fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
-    fast = manifest.fast and f"calibrated for {manifest.fast.agreement:.1%} agreement"
-    parity = f"within {max(manifest.parity['errors'].values()):.1e} of eager torch, in fp32"
-    print_facts(
-        [
-            ("Bundle", f"{manifest.name}, at {bundle.path}"),
-            ("Members", ", ".join(member.architecture.name for member in manifest.members)),
-            ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),
-            ("Input", f"{fit}, resized to {recipe.size}"),
-            ("Parity", parity),
-            ("Reference", "yes" if (bundle.path / "reference").exists() else "none"),
-            ("Fast mode", fast or "not calibrated"),
-            ("Classes", f"{len(manifest.classes)}: {', '.join(manifest.classes)}"),
-        ]
-    )

@@ -1,0 +1,42 @@
+"""A bundle, in words."""
+
+from typing import TYPE_CHECKING
+
+from .console import print_facts
+
+if TYPE_CHECKING:
+    from ..engine import Bundle
+    from ..engine.manifest import FastMode
+
+
+def print_bundle(bundle: "Bundle") -> None:
+    manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
+    fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
+    parity = f"within {max(manifest.parity['errors'].values()):.1e} of eager torch, in fp32"
+    print_facts(
+        [
+            ("Bundle", f"{manifest.name}, at {bundle.path}"),
+            ("Members", ", ".join(member.architecture.name for member in manifest.members)),
+            ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),
+            ("Input", f"{fit}, resized to {recipe.size}"),
+            ("Parity", parity),
+            ("Reference", "yes" if (bundle.path / "reference").exists() else "none"),
+            *(_calibration(manifest.fast) if manifest.fast else [("Fast mode", "not calibrated")]),
+            ("Classes", f"{len(manifest.classes)}: {', '.join(manifest.classes)}"),
+        ]
+    )
+
+
+def _calibration(fast: "FastMode") -> list[tuple[str, str]]:
+    test, classes = fast.evidence["test"], fast.evidence["classes"]
+    short = [f"{name} {agreed} of {of}" for name, (agreed, of) in classes.items() if agreed < of]
+    shifted = [f"{name} {found['rate']:.1%}" for name, found in fast.evidence["shifted"].items()]
+    lines = [
+        f"stages: {', '.join(stage.name for stage in fast.stages)}",
+        f"{test['rate']:.2%} of {test['images']:,} check images agreed, "
+        f"for {test['cost']:.0%} of exact mode's model time",
+        f"by class: {', '.join([*short, f'{len(classes) - len(short)} in full'])}",
+        f"under shift: {', '.join(shifted)}",
+    ]
+    promise = "Fast mode", f"calibrated for {fast.agreement:.1%} agreement"
+    return [promise, *(("", line) for line in lines)]
