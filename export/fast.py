@@ -17,12 +17,12 @@ from ..engine.bundle import Bundle
 from ..engine.decoding import read_image
 from ..engine.errors import CodendError, UnreadableImage
 from ..engine.manifest import FastMode, Manifest, Member
+from ..engine.perturbations import PERTURBATIONS
 from ..engine.settings import Settings
 from ..engine.streams import batched, map_ahead
 from .guarantee import by_class, choose, images_needed
 from .int8 import quantise
 from .ladder import Ladder, Outcomes, Pass, Record, interleave, make_rungs, outcomes_of
-from .perturbations import PERTURBATIONS
 from .reference import ReferenceImages
 from .student import add_student, input_hash
 

@@ -54,7 +54,7 @@ def distil(archive: Path, output: Path, **settings: Any) -> None:
     Example:
       codend distil archive/ --model bundle -o student
     """
-    from ...training.distil import distil
+    from ...training import distil
 
     distil(archive, output, **settings)
     model = settings["model"] or "BUNDLE"

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import pyarrow.dataset as ds
+from typing import TYPE_CHECKING, Any
 
 from ..errors import CodendError
 from ..files import read_json
 from .parts import list_parts
 from .rows import SCHEMAS
 from .summary import Summary, summarise
+
+if TYPE_CHECKING:
+    from pyarrow.dataset import Dataset
 
 FORMAT = "codend run"
 VERSION = 1
@@ -32,22 +33,25 @@ class Run:
     def mode(self) -> str:
         return self.header["mode"]
 
-    def predictions(self) -> ds.Dataset:
+    def predictions(self) -> "Dataset":
         return self._table("predictions")
 
-    def errors(self) -> ds.Dataset:
+    def errors(self) -> "Dataset":
         return self._table("errors")
 
-    def samples(self) -> ds.Dataset:
+    def samples(self) -> "Dataset":
         return self._table("samples")
 
     def summary(self) -> Summary:
         """The run as it stands now, from its parts' footers."""
         return summarise(self.path, self.header)
 
-    def _table(self, name: str) -> ds.Dataset:
+    def _table(self, name: str) -> "Dataset":
+        # Importing this loads pandas where it is installed, which `classify` should not wait for.
+        from pyarrow.dataset import dataset
+
         parts = [str(part) for part in list_parts(self.path / name)]
-        return ds.dataset(parts, schema=SCHEMAS[name], format="parquet")
+        return dataset(parts, schema=SCHEMAS[name], format="parquet")
 
 
 def open_run(path: str | Path) -> Run:

@@ -1,0 +1,35 @@
+"""That the benchmark compares like with like. Nothing here depends on how fast anything is."""
+
+import json
+
+import pytest
+from PIL import Image
+
+from codend.bench import tradeoff
+from codend.bench.timing import race
+
+
+def test_every_way_gives_the_same_answers_and_the_plot_is_drawn(codend, tmp_path, monkeypatch):
+    monkeypatch.setattr(tradeoff, "_SCALES", (0.25,))
+    plot = tmp_path / "plot.png"
+    result = codend("bench", "--images", 8, "--repeats", 1, "--plot", plot, "--json")
+    found = json.loads(result.stdout)
+    ways = found["ways"]
+    assert list(ways) == ["the paper's way", "plain ONNX Runtime script", "exact", "fast"]
+    for name in list(ways)[:2]:
+        assert ways[name]["agreement"] == 1 and 0 < ways[name]["score_error"] < 1e-4
+    exact = ways["exact"]
+    assert exact["passes"] == 12 and ways["fast"]["passes"] != 12
+    assert exact["hours_for_50_million"] == pytest.approx(50e6 / 3600 / exact["rate"]["median"])
+    assert exact["memory_mb"] > 100
+    assert found["stages"].keys() == {"list", "prepare", "write", "model, exact", "model, fast"}
+    assert len(Image.open(plot).getcolors(1 << 16)) > 20
+
+
+def test_trials_take_turns_and_report_their_spread():
+    clock = iter([5, 10, 1, 30, 3, 20])
+    rates = race({"a": lambda: next(clock), "b": lambda: next(clock)}, 3)
+    assert [vars(rate) for rate in rates.values()] == [
+        {"median": 3, "low": 1, "high": 5},
+        {"median": 20, "low": 10, "high": 30},
+    ]
