@@ -56,7 +56,7 @@ _SHARED = [
         "--footer",
         type=click.IntRange(0, 10_000),
         metavar="ROWS",
-        help="Cut this many pixel rows from the bottom: 31 for a ZooScan's scale bar.",
+        help="Cut this many pixel rows from the bottom, such as a ZooScan's scale bar.",
     ),
     click.option(
         "--seed", type=click.IntRange(0, 10**9), metavar="N", help="In place of the recipe's."

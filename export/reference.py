@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,7 @@ import pyarrow.parquet as pq
 from ..engine.bundle import Bundle
 from ..engine.classifier import Classifier
 from ..engine.errors import CodendError
-from ..engine.labels import LabelledImage, read_class_folders
+from ..engine.labels import LabelledImage, read_class_folders, read_validated
 from ..engine.measuring import Measured, measure
 from ..engine.preprocessing import Preprocessing
 from ..engine.reference import BINS, Profile
@@ -33,34 +35,58 @@ class ReferenceImages:
 
     training: list[LabelledImage]
     held_out: list[LabelledImage]
+    scratch: TemporaryDirectory[str] | None = None  # holds any that came out of a zip
 
 
 def choose_images(
     folder: Path, classes: Sequence[str], split: Path | None = None
-) -> ReferenceImages:
-    """A training split's train and val; with none, a third of the images are held out."""
+) -> ReferenceImages | None:
+    """A training split's train and val, or None if they are too few. With no split, a third of
+    the images are held out.
+    """
     training, held_out = _follow(split, folder) if split else _cut(folder, classes)
     if len(training) < 2 * BINS or not held_out:
+        if split:
+            log.warning("Too few images trained this model to make a reference of them")
+            return None
         raise CodendError(f"{folder} has too few images for a reference: give at least {3 * BINS}")
-    return ReferenceImages(training[:MAX_TRAINING], held_out[:MAX_HELD_OUT])
+    scratch = TemporaryDirectory(prefix="codend-")
+    training, held_out = (
+        [_as_file(image, Path(scratch.name)) for image in part]
+        for part in (training[:MAX_TRAINING], held_out[:MAX_HELD_OUT])
+    )
+    return ReferenceImages(training, held_out, scratch)
+
+
+def _as_file(image: LabelledImage, scratch: Path) -> LabelledImage:
+    """Calibration reads each image many times, by its path, so one in a zip is copied out."""
+    if not isinstance(content := image.content(), tuple):
+        return image
+    path = scratch / f"{stable_hash(image.id, b'scratch'):x}{image.path.suffix}"
+    path.write_bytes(content[1])
+    return replace(image, path=path)
 
 
 def _follow(split: Path, folder: Path) -> tuple[list[LabelledImage], list[LabelledImage]]:
     """Training's own labels, which come from a table where the folders are not classes."""
     rows = read_table(split, ["id", "label", "split"]).to_pylist()
     rows.sort(key=lambda row: stable_hash(row["id"], b"sample"))
-    # An id is its file's path, unless the file's name is not UTF-8.
-    lost = any(not (folder / row["id"]).exists() for row in rows)
+    # An id is its file's path, unless the row names a file, or the file's name is not UTF-8.
+    lost = any(row.get("file") == row["id"] for row in rows)
     paths = {image.id: image.path for image in read_class_folders(folder)} if lost else {}
     parts: dict[str, list[LabelledImage]] = {"train": [], "val": [], "test": []}
     for row in rows:
-        path = paths.get(row["id"]) or folder / row["id"]
+        path = paths.get(row["id"]) or folder / (row.get("file") or row["id"])
         parts[row["split"]].append(LabelledImage(row["id"], path, row["label"]))
     return parts["train"], parts["val"]
 
 
 def _cut(folder: Path, classes: Sequence[str]) -> tuple[list[LabelledImage], list[LabelledImage]]:
-    images = sorted(read_class_folders(folder), key=lambda image: stable_hash(image.id, b"sample"))
+    images = None
+    with suppress(CodendError):  # an export with nothing validated serves as unlabelled images
+        images = read_validated(folder)
+    images = images or read_class_folders(folder)
+    images.sort(key=lambda image: stable_hash(image.id, b"sample"))
     strangers = {image.label for image in images} - set(classes)
     if len(strangers) < len({image.label for image in images}) and strangers - {None}:
         names = ", ".join(sorted(filter(None, strangers))[:5])

@@ -12,14 +12,14 @@ import numpy as np
 import psutil
 import torch
 
-from ..engine.decoding import read_image
 from ..engine.errors import CodendError, UnreadableImage
 from ..engine.labels import LabelledImage
+from ..engine.measuring import pixels_of
 from ..engine.preprocessing import Preprocessing
 from ..kernels.brightfield import is_bright_field
 from .labelled import read_labelled
 from .recipe import Recipe
-from .split import HoldOut, Split, date_split, given_split, stratified_split
+from .split import HoldOut, Split, date_split, given_split, stratified_split, with_validation
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Corpus:
-    """The readable images of a split. Ids are paths below `root`; `rows` finds one in `store`."""
+    """The readable images of a split. Their files lie below `root`; `rows` finds one in `store`."""
 
     root: Path
     classes: list[str]
@@ -87,6 +87,7 @@ def load_corpus(
     sound = [image for image in images if image.id not in dropped]
     if given:
         parts = {name: [i for i in part if i.id not in dropped] for name, part in given.items()}
+        parts = with_validation(parts, recipe.seed)
     elif isinstance(split, HoldOut):
         parts = date_split(sound, split, recipe.seed)
     else:
@@ -105,7 +106,7 @@ def _with_fill(preprocessing: Preprocessing, images: list[LabelledImage]) -> Pre
     votes = []
     for image in sample:
         with suppress(UnreadableImage):  # reported when all are read
-            votes.append(is_bright_field(preprocessing.crop(read_image(image.path))))
+            votes.append(is_bright_field(preprocessing.crop(pixels_of(image.content()))))
     if 2 * sum(votes) <= len(votes):
         return preprocessing
     log.info("These are bright-field images: padding each with the colour of its edge")
@@ -127,7 +128,7 @@ def _read(
     alike, problems = defaultdict(list), []
     for row, image in enumerate(images):
         try:
-            pixels = read_image(image.path)
+            pixels = pixels_of(image.content())
             store[row] = preprocessing.apply(pixels)
             alike[pixels.shape, hashlib.sha256(pixels.data).digest()].append(image)
         except UnreadableImage as error:
@@ -151,8 +152,8 @@ def _settle_classes(labelled: Path, parts: Split) -> list[str]:
         raise CodendError(f"{labelled} needs readable training images in at least two classes")
     parts["val"] = [image for image in parts["val"] if image.label in classes]
     if not parts["val"]:
-        raise CodendError("no readable image is left for validation: add images")
-    if unchecked := classes - labels["val"]:
+        log.warning("No class has enough images to validate on, so val figures are training's own")
+    elif unchecked := classes - labels["val"]:
         log.warning("Trained, but with no image to validate on: %s", ", ".join(sorted(unchecked)))
     if unlearnt := set().union(*labels.values()) - classes:
         log.warning("With no training image, so never predicted: %s", ", ".join(sorted(unlearnt)))

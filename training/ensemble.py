@@ -27,7 +27,8 @@ def train(
     device: str = "auto",
     workers: int | None = None,
 ) -> Path:
-    """Train on class folders, or a table of `id` and `label` whose files lie below `images`.
+    """Train on class folders, an EcoTaxa export, or a table of `id` and `label` whose files lie
+    below `images`.
 
     `split` is a table, days to hold out, or None for a stratified 80/5/15.
     The same call goes on from where it was stopped.
@@ -41,7 +42,8 @@ def train(
 def make_task(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Task:
     """The images settle the recipe's fill, mean and std, which then travel with the weights."""
     recipe = replace(recipe, preprocessing=corpus.preprocessing, choose_fill=False)
-    training, val = (corpus.dataset(corpus.parts[part]) for part in ("train", "val"))
+    training = corpus.dataset(corpus.parts["train"])
+    val = corpus.dataset(corpus.parts["val"]) if corpus.parts["val"] else training
     if recipe.standardise:
         mean, std = _channel_moments(training)
         recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, mean=mean, std=std))

@@ -1,7 +1,7 @@
 """The folder that training writes, which `codend export` reads with no further flags.
 
 model.json                  classes, recipe, and where the images are
-split.csv                   id, label, split, cell
+split.csv                   id, label, split, cell, and file where the id is no path
 problems.csv                unreadable, duplicate and conflicting images, if there are any
 member-N.safetensors        a finished member's weights: its best epoch's, or as the recipe keeps
 member-N.last.safetensors   its last epoch's (member-N.best.safetensors, if the last is kept)
@@ -15,10 +15,14 @@ from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from safetensors.torch import save_file
 
 from ..engine.errors import CodendError
 from ..engine.files import atomic, read_json, refuse_occupied, write_json
+from ..engine.labels import LabelledImage
+from ..engine.sources.names import printable
+from ..engine.tables import defuse
 from .dataset import Corpus
 from .member import Weights
 from .recipe import Recipe, parse_recipe
@@ -48,13 +52,24 @@ def open_folder(output: Path, recipe: Recipe, corpus: Corpus) -> None:
     begin_folder(output / "model.json", recipe, corpus)
     cells = cells_of(corpus.parts)
     rows = [
-        (image.id, image.label, *(("test", part) if part in cells else (part, "")))
+        (
+            image.id,
+            image.label,
+            *(("test", part) if part in cells else (part, "")),
+            _file(image, corpus.root),
+        )
         for part, members in corpus.parts.items()
         for image in members
     ]
-    _write_csv(output / "split.csv", ("id", "label", "split", "cell"), rows)
+    _write_csv(output / "split.csv", ("id", "label", "split", "cell", "file"), rows)
     if corpus.problems:
         _write_csv(output / "problems.csv", ("id", "reason", "used"), map(astuple, corpus.problems))
+
+
+def _file(image: LabelledImage, root: Path) -> str:
+    if image.path == root / image.id:
+        return ""
+    return printable(image.path.relative_to(root).as_posix())
 
 
 def weights_path(output: Path, number: int, which: str | None = None) -> Path:
@@ -72,5 +87,6 @@ def write_weights(path: Path, weights: Weights) -> None:
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    columns = [defuse(pa.array(map(str, cells))).to_pylist() for cells in zip(*rows, strict=True)]
     with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
+        csv.writer(file).writerows([header, *zip(*columns, strict=True)])

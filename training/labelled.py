@@ -1,11 +1,13 @@
-"""Where the labels come from: class folders, or a table."""
+"""Where the labels come from: class folders, an EcoTaxa export, or a table."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 
 from ..engine.errors import CodendError
-from ..engine.labels import LabelledImage, read_class_folders
-from ..engine.tables import read_table
+from ..engine.labels import LabelledImage, read_class_folders, read_validated
+from ..engine.sources.names import is_zip
+from ..engine.tables import fold, read_table
 
 log = logging.getLogger(__name__)
 
@@ -14,8 +16,12 @@ def read_labelled(labelled: Path, root: Path | None = None) -> tuple[Path, list[
     """The folder that ids start from, and the images by id. A table's is its own, or `root`."""
     if not labelled.exists():
         raise CodendError(f"{labelled} does not exist")
-    if labelled.is_dir():
+    if validated := read_validated(labelled):
+        root, images = labelled if labelled.is_dir() else labelled.parent, validated
+    elif labelled.is_dir():
         root, images = labelled, read_class_folders(labelled)
+    elif is_zip(labelled.name):
+        raise CodendError(f"{labelled} holds no EcoTaxa table: unpack its class folders")
     else:
         root = root or labelled.parent
         images = _read_label_table(labelled, root)
@@ -32,8 +38,18 @@ def as_id(path: str) -> str:
 def _read_label_table(path: Path, root: Path) -> list[LabelledImage]:
     """An id with two labels comes twice, and is then found out like any conflicting copy."""
     table = read_table(path, [("id", "path"), ("label", "class")])
-    rows = set(zip(map(as_id, table["id"].to_pylist()), table["label"].to_pylist(), strict=True))
+    labels = _spelt_alike(table["label"].to_pylist())
+    rows = set(zip(map(as_id, table["id"].to_pylist()), labels, strict=True))
     images = [LabelledImage(id, root / id, label or None) for id, label in sorted(rows) if id]
     if not any(image.path.is_file() for image in images):
         raise CodendError(f"{path} names no file below {root}: give their folder with --images")
     return images
+
+
+def _spelt_alike(labels: list[str]) -> list[str]:
+    """`Daphnia skins` and `daphnia_skins` are one class, which takes its commonest spelling."""
+    usual: dict[str, str] = {}
+    for label, count in Counter(sorted(labels)).most_common():
+        if usual.setdefault(fold(label), label) != label:
+            log.warning("%d images labelled %s count as %s", count, label, usual[fold(label)])
+    return [usual[fold(label)] for label in labels]

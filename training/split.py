@@ -47,7 +47,8 @@ def date_split(images: list[LabelledImage], hold_out: HoldOut, seed: int) -> Spl
     """Held-out days become test cells, and the other days get the stratified split."""
     kept, held, undated = [], defaultdict(list), []
     for image in images:
-        if (microseconds := time_of(image.path.name)) is None:
+        microseconds = time_of(image.path.name) if image.time is None else image.time
+        if microseconds is None:
             undated.append(image.id)
             continue
         day = datetime.fromtimestamp(microseconds // 10**6, UTC).date()
@@ -93,6 +94,15 @@ def stratified_split(images: list[LabelledImage], seed: int) -> Split:
         split["test"] += group[val : val + test]
         split["train"] += group[val + test :]
     return split
+
+
+def with_validation(split: Split, seed: int) -> Split:
+    """A table that names only train and test gives up 5% of each training class."""
+    if split["val"]:
+        return split
+    log.warning("The split has no val images: taking 5% of the training images")
+    taken = stratified_split(split["train"], seed)
+    return split | {"train": taken["train"] + taken["test"], "val": taken["val"]}
 
 
 def given_split(images: list[LabelledImage], path: Path) -> Split:

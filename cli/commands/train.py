@@ -30,7 +30,7 @@ def train(
     workers: int | None,
     **recipe: Any,
 ) -> None:
-    """Train an ensemble on class folders, or on a table of id and label.
+    """Train an ensemble on class folders, an EcoTaxa export, or a table of id and label.
 
     The same command continues after a stop.
 

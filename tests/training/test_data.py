@@ -166,3 +166,31 @@ def test_one_class_is_refused_before_anything_is_written(brief, tmp_path, codend
     result = codend("train", tmp_path / "in", "-o", tmp_path / "model")
     assert result.exit_code == 1 and "at least two classes" in result.stderr
     assert not (tmp_path / "model").exists()
+
+
+def test_a_split_with_no_val_takes_it_from_train_alone(labelled, tmp_path):
+    images = read_class_folders(labelled)
+    rows = [f"{image.id},{'train' if n % 4 else 'test'}" for n, image in enumerate(images)]
+    (tmp_path / "split.csv").write_text("\n".join(["id,split", *rows]))
+    parts = ids(load_corpus(labelled, SMALL, tmp_path / "split.csv"))
+    assert parts["test"] == [image.id for image in images[::4]]
+    assert (len(parts["train"]), len(parts["val"])) == (70, 5)
+
+
+def test_labels_as_typed_are_one_class_and_stay_text(brief, tmp_path):
+    write_files(tmp_path, {f"{n}.jpg": jpeg(n) for n in range(30)})
+    labels = ["Daphnia skins", "daphnia_skins", "=1+1", "daphnia_skins", "=1+1"]
+    rows = [f"{n}.jpg,{labels[n % 5]}" for n in range(30)]
+    (tmp_path / "labels.csv").write_text("\n".join(["id,label", *rows]))
+    folder = train(tmp_path / "labels.csv", tmp_path / "model", recipe=brief)
+    written = csv.DictReader((folder / "split.csv").read_text().splitlines())
+    assert Counter(row["label"] for row in written) == {"daphnia_skins": 18, "'=1+1": 12}
+    chosen = choose_images(tmp_path, [], folder / "split.csv")
+    assert {image.label for image in chosen.training} == {"daphnia_skins", "=1+1"}
+
+
+def test_file_names_that_are_not_utf8_reach_the_reference(brief, tmp_path):
+    files = {f"{n % 2}/caf\udce9{n}.jpg": jpeg(n) for n in range(30)} | {"0/\udce9.jpg": b"x"}
+    folder = train(write_files(tmp_path / "in", files), tmp_path / "model", recipe=brief)
+    chosen = choose_images(tmp_path / "in", ["0", "1"], folder / "split.csv")
+    assert [image.path.is_file() for image in chosen.training] == [True] * 24

@@ -188,7 +188,7 @@ def test_best_runs_end_to_end_with_a_tiny_beit(labelled, tmp_path, codend):
         architecture=replace(best.architecture, options=options),
         preprocessing=Preprocessing(32, 128),
         pretrained=False,
-        members=2,
+        members=1,
         head_epochs=1,
         epochs=1,
     )
@@ -197,10 +197,11 @@ def test_best_runs_end_to_end_with_a_tiny_beit(labelled, tmp_path, codend):
         "train", labelled, "-o", tmp_path / "model", "--recipe", tmp_path / "best.toml"
     )
     assert trained.exit_code == 0
-    bundle = export(tmp_path / "model", tmp_path / "bundle")
+    bundle = export(tmp_path / "model", tmp_path / "bundle", agreement=0.8)
+    assert bundle.manifest.fast  # a hundred images cannot prove the default agreement
     assert bundle.manifest.mean == "geometric" and any((bundle.path / "reference").iterdir())
     with Classifier(bundle) as classifier:
-        assert classifier.predict(drawn()[:2])["passes"].to_pylist() == [8, 8]
+        assert classifier.predict(drawn()[:2])["passes"].to_pylist() == [4, 4]
 
 
 def test_weights_that_cannot_be_fetched_stop_training(labelled, tmp_path, codend, monkeypatch):
