@@ -86,6 +86,9 @@ class Intake:
     def _take(self, entry: Entry, source: str, begun: bool) -> bool:
         """Returns whether it is an instrument's image that an earlier command left as an error."""
         chunk = self._chunk
+        if entry.path_id and entry.path_id in self._ledger.loose:
+            chunk.skipped += 1
+            return False
         if entry.claim and (holder := self._rival(entry.claim, source)):
             reason = f"a repeat of an instrument's id: the one in {holder} is used"
             entry = failed(f"{entry.claim.place}#{entry.id}", entry.sample, reason)

@@ -71,26 +71,32 @@ def read_validated(root: Path) -> list[LabelledImage] | None:
 
     An export without images gives labels too, and paths that lead to no image.
     """
-    images: dict[str, LabelledImage] = {}
-    tables = 0
-    for top, shelf, table in _tables(root):
-        tables += 1
-        for row in _rows(top, shelf, table):
-            if not (row.id and row.validated):
-                continue
-            path = top / (table if leads_outside(name := row.path_from(table)) else name)
-            first = images.setdefault(row.id, LabelledImage(row.id, path, row.validated, row.time))
-            if first.label != row.validated:
-                raise CodendError(
-                    f"{root} has {row.id} validated as both {first.label} and {row.validated}: "
-                    "give one export"
-                )
-    if not tables:
+    if not any(_tables(root)):
         return None
+    images: dict[str, LabelledImage] = {}
+    for image in validated_in(root):
+        first = images.setdefault(image.id, image)
+        if first.label != image.label:
+            raise CodendError(
+                f"{root} has {image.id} validated as both {first.label} and {image.label}: "
+                "give one export"
+            )
     if not images:
         raise CodendError(f"{root} has no validated object, and only those serve as labels")
     log.info("The labels are the %s validated objects in %s", f"{len(images):,}", root)
     return [images[id] for id in sorted(images)]
+
+
+def validated_in(root: Path) -> Iterator[LabelledImage]:
+    """The same one by one, as the tables have them, repeats and all."""
+    table = None
+    for top, shelf, table in _tables(root):
+        for row in _rows(top, shelf, table):
+            if row.id and row.validated:
+                path = top / (table if leads_outside(name := row.path_from(table)) else name)
+                yield LabelledImage(row.id, path, row.validated, row.time)
+    if table is None:
+        raise CodendError(f"{root} is not an EcoTaxa export: it has no table named ecotaxa*.tsv")
 
 
 def _tables(root: Path) -> Iterator[tuple[Path, Shelf, str]]:

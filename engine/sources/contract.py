@@ -23,7 +23,8 @@ class Claim:
 class Entry:
     """One image. `load` is called, if at all, before the source is asked for its next.
 
-    `time` is in microseconds since 1970, UTC. An `id` that is not a path comes with a `claim`.
+    `time` is in microseconds since 1970, UTC. An `id` that is not a path comes with a `claim`,
+    and with the `path_id` that the file would have as a loose image, if it would be read as one.
     """
 
     id: str
@@ -31,6 +32,7 @@ class Entry:
     time: int | None
     load: Callable[[], Content]
     claim: Claim | None = None
+    path_id: str | None = None
 
 
 @dataclass(frozen=True)

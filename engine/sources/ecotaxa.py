@@ -28,9 +28,13 @@ _MEET = "INSERT OR IGNORE INTO files VALUES (?)"
 
 @dataclass(slots=True)
 class Object(Entry):
-    """`image` is its `img_file_name`. `validated` is its category, if a person has confirmed it."""
+    """`image` is its `img_file_name`, and `path` the same from the top of its folder or zip.
+
+    `validated` is its category, if a person has confirmed it.
+    """
 
     image: str = ""
+    path: str = ""
     validated: str = ""
 
 
@@ -45,7 +49,7 @@ class EcoTaxaFolder:
     lot = _LOT
 
     def __init__(self, shelf: FolderShelf, id: str) -> None:
-        self.name = id if id and not id.endswith("/") else id + "."
+        self.name = join(id, "ecotaxa*.tsv")
         self._shelf, self._id = shelf, id
         self._signature: str | None = None
 
@@ -58,6 +62,10 @@ class EcoTaxaFolder:
         for item in _items(self._shelf, self._id):
             if isinstance(item, _Unread):
                 self._signature = "unreadable"  # perhaps only for now
+            elif isinstance(item, Object):
+                item.path_id = join(self._id, printable(item.path))
+            elif isinstance(item, Entry):
+                item.path_id = item.id
             yield item
 
     def estimate(self) -> int:
@@ -135,7 +143,8 @@ def _item(row: Row, shelf: Shelf, table: str, place: str, met: Connection) -> It
         (sample, row.time),
     )
     load = partial(_load, shelf, path)
-    return Object(row.id, sample, row.time, load, Claim(row.id, place), row.image, row.validated)
+    claim = Claim(row.id, place)
+    return Object(row.id, sample, row.time, load, claim, None, row.image, path, row.validated)
 
 
 def _load(shelf: Shelf, path: str) -> Content:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..camera import jpeg_twin, start_time, time_of
 from .contract import Entry, Item, PassedOver, Sample, failed
-from .names import is_hidden, is_image, is_other_archive, join, printable
+from .names import folder_name, is_hidden, is_image, is_other_archive, join, printable
 
 
 class Folder:
@@ -16,7 +16,7 @@ class Folder:
     spread: int | None = None
 
     def __init__(self, path: str, id: str, is_source: Callable[[str], bool]) -> None:
-        self.name = id if id and not id.endswith("/") else id + "."
+        self.name = folder_name(id)
         self._path, self._id, self._is_source = path, id, is_source
         self._signature: str | None = None
 
@@ -31,7 +31,7 @@ class Folder:
         return str(self._signature)
 
     def items(self) -> Iterator[Item]:
-        earliest, images, children = None, 0, 0
+        earliest, images, children, others = None, 0, 0, 0
         try:
             for file in self._scan():
                 name = file.name
@@ -45,13 +45,16 @@ class Folder:
                 elif is_other_archive(name) and not is_hidden(name):
                     yield failed(self._id_of(name), self.name, "repack it as a tar or zip")
                 else:
+                    others += not is_hidden(name)
                     yield PassedOver()
         except OSError as error:
             self._signature = "unreadable"
             yield failed(self.name, self.name, f"folder cannot be read: {error.strerror}")
             return
-        if images or not children:
-            yield Sample(self.name, start_time(Path(self._path).parts) or earliest)
+        start = start_time(Path(self._path).parts)
+        # An undated folder of other files, such as a table of features, is no look at empty water.
+        if images or not (children or (others and not start)):
+            yield Sample(self.name, start or earliest)
 
     def estimate(self) -> int:
         with os.scandir(self._path) as files:

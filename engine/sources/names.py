@@ -42,3 +42,8 @@ def is_other_archive(name: str) -> bool:
 def join(folder: str, name: str) -> str:
     """Extend an id. A folder's own id is empty, or an input's prefix, at the top of an input."""
     return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"
+
+
+def folder_name(id: str) -> str:
+    """What a folder is called as a source and a sample. The top of an input is a dot."""
+    return id if id and not id.endswith("/") else id + "."

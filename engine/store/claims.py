@@ -20,6 +20,12 @@ def claims_batch(rows: list[tuple[str, str, str]]) -> pa.RecordBatch:
     return pa.record_batch([[row[i] for row in rows] for i in range(3)], schema=_SCHEMA)
 
 
+def holds_ecotaxa(run: Path) -> bool:
+    """Whether any of a run's images is an EcoTaxa object, which is claimed at its table."""
+    places = (open_part(part).read(["place"])["place"] for part in list_parts(run / "claims"))
+    return any(place.endswith(".tsv") for some in places for place in some.unique().to_pylist())
+
+
 class Claims:
     def __init__(self, run: Path, shard: Shard) -> None:
         self._db = scratch_database(

@@ -16,6 +16,7 @@ from ..scratch import scratch_database
 from ..shard import Shard
 from ..sources.contract import Source
 from .claims import Claims
+from .loose import LooseRows
 from .parts import list_parts, open_part, shard_of, sources_in, write_part
 
 _SCHEMA = """
@@ -43,7 +44,7 @@ class Ledger:
     def __init__(self, run: Path, shard: Shard) -> None:
         self._run, self._shard, self._lock = run, shard, Lock()
         self._db = db = scratch_database(_SCHEMA)
-        self.claims = Claims(run, shard)
+        self.claims, self.loose = Claims(run, shard), LooseRows(run)
         self._parts: dict[int, Path] = {}
 
         def relevant(table: str) -> list[Path]:

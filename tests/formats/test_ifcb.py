@@ -29,7 +29,7 @@ def test_real_bins(data):
     assert samples["D20150411T205456_IFCB012"].volume_ml == pytest.approx(0.583661 / 240)
     assert samples["IFCB5_2017_001_033645"].volume_ml is None
     assert reasons == {f"partial/{old}.roi": "the bin's .roi file is missing"}
-    assert passed_over == 1  # the class scores
+    assert (passed_over, len(samples)) == (1, 4)  # the class scores are no image and no sample
 
 
 @pytest.mark.parametrize("name", [V1, V2])
@@ -135,3 +135,15 @@ def test_a_truncated_bin_keeps_what_is_whole_and_reports_the_rest(
 def test_a_bin_in_a_container_is_reported(tmp_path):
     images, reasons, _, _ = read(write_files(tmp_path, {"a.zip": zip_of(bin_files(V2, CELLS))}))
     assert (images, set(reasons.values())) == ({}, {"an IFCB bin in a container: unpack it"})
+
+
+def test_libifcb_reads_the_same_pixels(data):
+    reader, name = pytest.importorskip("libifcb"), "D20130526T095207_IFCB013"
+    paths = [data / "ifcb" / f"{name}.{part}" for part in ("hdr", "adc", "roi")]
+    theirs = {
+        f"{name}_{roi.index:05}": roi.array for roi in reader.ROIReader(*map(str, paths)).rois
+    }
+    images = read(paths[0])[0]
+    assert images.keys() == {id for id, image in theirs.items() if image is not None}
+    for id, image in images.items():
+        np.testing.assert_array_equal(image, theirs[id])

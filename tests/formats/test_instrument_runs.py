@@ -140,3 +140,19 @@ def test_a_bin_that_grows_has_one_sample_with_its_last_volume(tiny, tmp_path):
         samples = table(tmp_path / "run", "samples")
         assert (summary.images, samples.keys()) == (images, {V2, EMPTY})
         assert samples[V2]["volume_ml"] == pytest.approx(0.9 * images / 240)
+
+
+@pytest.mark.parametrize("prefix", ["", "2//"])
+def test_a_table_that_comes_after_its_images_doubles_nothing(tiny, tmp_path, prefix):
+    files, run = ecotaxa_files([f"o{n}" for n in range(6)]), tmp_path / "run"
+    inputs = [write_files(tmp_path / "bin", bin_files(EMPTY, []))] * bool(prefix) + [
+        tmp_path / "in"
+    ]
+    early = {f"images/{n}.jpg": files[f"images/{n}.jpg"] for n in range(5)}
+    early["stray.jpg"] = files["images/0.jpg"]
+    for present in (early, files):
+        write_files(tmp_path / "in", present)
+        for shard in range(2):
+            classify(inputs, run, model=tiny, shard=(shard, 2))
+    assert table(run).keys() == {prefix + name for name in early} | {"o5"}
+    assert not table(run, "errors")
