@@ -7,13 +7,15 @@ if TYPE_CHECKING:
     from .comparison import compare
     from .counting import count
     from .evaluation import evaluate
+    from .exchange import convert
     from .report.page import write_report
     from .shift import measure_shift
 
-__all__ = ["compare", "count", "evaluate", "measure_shift", "write_report"]
+__all__ = ["compare", "convert", "count", "evaluate", "measure_shift", "write_report"]
 
 _HOMES = {
     "compare": ".comparison",
+    "convert": ".exchange",
     "count": ".counting",
     "evaluate": ".evaluation",
     "measure_shift": ".shift",

@@ -38,14 +38,16 @@ class Matching:
 def match(database: Database, first: str, second: str, names: tuple[str, str]) -> Matching:
     """Make the view `pairs`: the columns of view `first`, and those of `second` as struct `other`.
 
-    Ids match whole. If none does, as when images were copied into class folders, the ends of the
-    paths are used, wherever an end names just one image on each side.
+    Ids match whole, and a full path into a run's input, as in Plankiformer's text, stands for its
+    id. If none does, as when images were copied into class folders, the ends of the paths are used,
+    wherever an end names just one image on each side.
     """
 
     def pair(parts: int) -> int:
         for side, view in (("a", first), ("b", second)):
-            keyed = f"SELECT *, id AS key FROM {view}"
-            if parts:
+            if not parts:
+                keyed = _keyed_by_id(database, view)
+            else:
                 key = rf"regexp_extract(replace(id, '\', '/'), '([^/]*/){{0,{parts - 1}}}[^/]*$')"
                 alone = f"SELECT {key} FROM {view} GROUP BY ALL HAVING count(*) = 1"
                 keyed = f"SELECT *, {key} AS key FROM {view} WHERE key IN ({alone})"
@@ -68,6 +70,13 @@ def match(database: Database, first: str, second: str, names: tuple[str, str]) -
     if by != "id":
         log.warning("No whole id matches, so %s images were paired by %s", f"{matched:,}", by)
     return Matching(matched, by, left, right)
+
+
+def _keyed_by_id(database: Database, view: str) -> str:
+    if not len(fetch(database, f"SELECT 1 FROM {view} WHERE id LIKE '/%' LIMIT 1")):
+        return f"SELECT *, id AS key FROM {view}"
+    return f"""SELECT {view}.*, coalesce(inputs.prefix || id[len(inputs.top) + 1 :], id) AS key
+               FROM {view} LEFT JOIN inputs ON starts_with(id || '/', inputs.path)"""
 
 
 def _unmatched(database: Database, view: str, side: str, matched: int) -> Unmatched:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..engine.camera import time_of
 from ..engine.errors import CodendError
 from ..engine.labels import read_class_folders, read_validated
+from ..engine.sources.names import is_image, is_tar, is_zip
 from ..engine.store.rows import TIME
 from ..engine.store.run import Run, open_run
 from ..engine.tables import MAX_BYTES, fold, read_table
@@ -41,8 +42,14 @@ class Predictions:
         return self.rows if isinstance(self.rows, Run) else None
 
     def attach(self, database: Database, name: str) -> None:
+        """Make the view `name`, and add a run's inputs to the table `inputs`, for `match`."""
+        database.execute("CREATE TABLE IF NOT EXISTS inputs (path TEXT, top TEXT, prefix TEXT)")
         if isinstance(self.rows, Run):
             attach(database, name, self.rows)
+            inputs = [(Path(i["path"]), i["prefix"]) for i in self.rows.header["inputs"]]
+            rows = [(f"{path}/", f"{folder_above(path)}/", prefix) for path, prefix in inputs]
+            if rows:
+                database.executemany("INSERT INTO inputs VALUES (?, ?, ?)", rows)
         else:
             database.register(name, self.rows)
 
@@ -84,6 +91,12 @@ def read_labels(source: str | Path | pa.Table) -> pa.Table:
     if len(labelled) < len(rows):
         log.warning("%s gives no label for %d of its images", name, len(rows) - len(labelled))
     return labelled
+
+
+def folder_above(path: Path) -> Path:
+    """Where the ids of an input start. Those of a container or an image start with its name."""
+    is_file = any(test(path.name) for test in (is_tar, is_zip, is_image)) and not path.is_dir()
+    return path.parent if is_file else path
 
 
 def as_run(source: str | Path | Run) -> Run:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..engine.errors import CodendError
+from ..engine.sources.adc import BIN
+from ..engine.store.claims import holds_ecotaxa
 from ..engine.store.run import Run
 from ..engine.tables import read_numbers, read_table
 from .database import Database, attach, fetch, period_key, period_name
@@ -43,26 +45,40 @@ def counting_key(by: str) -> str:
     return period_key(by, "if(volume_ml IS NULL, time, coalesce(start, time))")
 
 
+def attach_empty_samples(database: Database, run: Run) -> None:
+    """Make the view `empty`: the `samples` that are not in `seen`, each with `sampled`.
+
+    Such a sample was a look at empty water, unless its images are among the run's errors.
+    """
+    attach(database, "errors", run, "errors")
+    attach(database, "ledger", run, "ledger")
+    # An EcoTaxa sample is known only through its objects, so it is never really empty.
+    may_be_empty = f"regexp_full_match(sample, '{BIN}') OR sample IN (SELECT source FROM ledger)"
+    database.execute(
+        rf"""CREATE VIEW empty AS
+        WITH failed AS (
+            SELECT DISTINCT unnest([
+                regexp_replace(id, '(/[^/]*|_\d+|\.\w+)$', ''), id,
+                regexp_extract(id, '({BIN})(_\d+|\.adc)$', 1)
+            ]) AS place FROM errors
+        )
+        SELECT *, ({may_be_empty if holds_ecotaxa(run.path) else "true"}) AND NOT EXISTS (
+            FROM failed WHERE starts_with(place || '/', sample || '/')
+        ) AS sampled FROM samples ANTI JOIN seen USING (sample)"""
+    )
+
+
 def sampled_periods(database: Database, run: Run, by: str) -> pa.Table:
     """`period`, `sampled` and `volume_ml`, with no gaps from the first period to the last.
 
-    Needs `samples`, and a table `seen` of each `key` and `sample` that has images. A sample with
-    none was a look at empty water, unless its images are among the run's errors.
+    Needs `samples`, and a table `seen` of each `key` and `sample` that has images.
     """
-    attach(database, "errors", run, "errors")
+    attach_empty_samples(database, run)
     dated = "true" if by == "sample" else "start IS NOT NULL OR volume_ml IS NOT NULL"
     database.execute(
-        rf"""CREATE TABLE looks AS
-        WITH failed AS (
-            SELECT DISTINCT unnest([id, regexp_replace(id, '(/[^/]*|_\d+|\.\w+)$', '')]) AS place
-            FROM errors
-        ),
-        empty AS (SELECT * FROM samples ANTI JOIN seen USING (sample) WHERE {dated})
-        SELECT key, sample, true AS sampled FROM seen
-        UNION ALL
-        SELECT {period_key(by, "start")}, sample, NOT EXISTS (
-            FROM failed WHERE starts_with(place || '/', sample || '/')
-        ) FROM empty"""
+        f"""CREATE TABLE looks AS
+            SELECT key, sample, true AS sampled FROM seen UNION ALL
+            SELECT {period_key(by, "start")}, sample, sampled FROM empty WHERE {dated}"""
     )
     calendar = "SELECT DISTINCT key FROM looks"
     if by != "sample":

@@ -1,0 +1,49 @@
+"""A run, in the formats that other tools read. A new one is a file here and a line in `FORMATS`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from ...engine.errors import CodendError
+from ...engine.store.run import Run
+from ..predictions import as_run
+from .contract import Format, Written, check_settings
+from .csv import Csv
+from .darwin_core import DarwinCore
+from .ecotaxa import EcoTaxa
+from .ifcb import Ifcb
+from .plankiformer import Plankiformer
+
+__all__ = ["convert"]
+
+log = logging.getLogger(__name__)
+
+FORMATS: dict[str, type[Format]] = {
+    "csv": Csv,
+    "plankiformer": Plankiformer,
+    "ecotaxa": EcoTaxa,
+    "ifcb": Ifcb,
+    "dwc": DarwinCore,
+}
+
+
+def convert(run: str | Path | Run, output: str | Path, *, to: str, **settings: Any) -> Written:
+    """Write a run as `csv`, `plankiformer`, `ecotaxa`, `ifcb` or `dwc`, whole or not at all.
+
+    `settings` are the command's flags for that format. One that is None is not given.
+    """
+    if to not in FORMATS:
+        raise CodendError(f"there is no format {to}: choose from {', '.join(FORMATS)}")
+    run, output = as_run(run), Path(output)
+    settings = {name: value for name, value in settings.items() if value is not None}
+    check_settings(to, FORMATS[to], settings)
+    if not output.parent.is_dir():
+        raise CodendError(f"cannot write {output}: the folder {output.parent} does not exist")
+    if not run.summary().complete:
+        log.warning("%s is not complete: only the images classified so far are written", run.path)
+    try:
+        return FORMATS[to](**settings).write(run, output)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise CodendError(f"cannot write {output}: {cause}") from error

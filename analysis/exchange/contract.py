@@ -1,0 +1,37 @@
+"""What `convert` asks of an exchange format."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from inspect import signature
+from pathlib import Path
+from typing import Protocol
+
+from ...engine.errors import CodendError
+from ...engine.store.run import Run
+
+
+@dataclass(frozen=True)
+class Written:
+    """How many of what `unit`, such as "objects", went to `path`."""
+
+    path: Path
+    count: int
+    unit: str
+
+
+class Format(Protocol):
+    """A dataclass whose fields are its flags."""
+
+    def write(self, run: Run, path: Path) -> Written:
+        """Stream the run to `path`, which appears whole or not at all."""
+        ...
+
+
+def check_settings(name: str, format: type[Format], given: Iterable[str]) -> None:
+    flags = signature(format).parameters
+    if strangers := [f"--{flag}" for flag in given if flag not in flags]:
+        raise CodendError(f"--to {name} has no use for {', '.join(strangers)}: leave it out")
+    if missing := [
+        f"--{f}" for f in flags if flags[f].default is flags[f].empty and f not in given
+    ]:
+        raise CodendError(f"--to {name} needs {', '.join(missing)}")

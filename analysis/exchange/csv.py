@@ -1,0 +1,33 @@
+"""Every column of the predictions, with a `score_<class>` column for each class."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv as csv
+
+from ...engine.files import atomic
+from ...engine.store.run import Run
+from ..saving import check_output
+from .contract import Written
+from .reading import batches_of, defused, scores_of
+
+
+@dataclass(frozen=True)
+class Csv:
+    def write(self, run: Run, path: Path) -> Written:
+        check_output(path, ".csv")
+        empty = pa.RecordBatch.from_pylist([], run.predictions().schema)
+        schema, count = _flatten(empty, run.classes).schema, 0
+        with atomic(path) as draft, csv.CSVWriter(draft, schema) as writer:
+            for rows in batches_of(run):
+                writer.write(_flatten(rows, run.classes))
+                count += len(rows)
+        return Written(path, count, "images")
+
+
+def _flatten(rows: pa.RecordBatch, classes: tuple[str, ...]) -> pa.RecordBatch:
+    columns = dict(zip(rows.column_names, defused(rows).columns, strict=True))
+    del columns["scores"]
+    scores = zip(classes, scores_of(rows, len(classes)).T, strict=True)
+    return pa.record_batch(columns | {f"score_{name}": pa.array(score) for name, score in scores})

@@ -1,0 +1,65 @@
+"""The zip around Darwin Core's tables: `meta.xml` describes the columns, `eml.xml` the data."""
+
+import uuid
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+import pyarrow.csv as csv
+
+from ...engine.files import atomic
+from .reading import defused
+
+_DWC, _OBIS = "http://rs.tdwg.org/dwc/terms/", "http://rs.iobis.org/obis/terms/"
+_ROW_TYPES = {
+    "event": f"{_DWC}Event",
+    "occurrence": f"{_DWC}Occurrence",
+    "extendedmeasurementorfact": f"{_OBIS}ExtendedMeasurementOrFact",
+}
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    trim_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`run` is the run's header. `first` and `last` are ISO dates."""
+
+    title: str
+    creator: str
+    run: dict[str, Any]
+    latitude: float
+    longitude: float
+    first: str
+    last: str
+
+
+def write_archive(
+    path: Path, dataset: Dataset, files: Iterable[tuple[str, pa.RecordBatchReader]]
+) -> None:
+    """The first file is the core, and the first column of each is its event's id."""
+    described = []
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, rows in files:
+            with archive.open(f"{name}.txt", "w", force_zip64=True) as file:
+                file.write(("\t".join(rows.schema.names) + "\n").encode())
+                options = csv.WriteOptions(include_header=False, delimiter="\t")
+                for batch in rows:
+                    csv.write_csv(defused(batch), file, options)
+            terms = [
+                (_OBIS if term in ("measurementTypeID", "measurementUnitID") else _DWC) + term
+                for term in rows.schema.names
+            ]
+            described.append((name, _ROW_TYPES[name], terms))
+        id = uuid.uuid5(uuid.NAMESPACE_OID, dataset.run["fingerprint"] + dataset.run["created"])
+        facts = {"files": described, "id": id, "today": datetime.now(UTC).date(), **vars(dataset)}
+        for name in ("meta.xml", "eml.xml"):
+            archive.writestr(name, _TEMPLATES.get_template(name).render(facts))

@@ -1,0 +1,189 @@
+"""EcoTaxa: a table alone, or a zip or folder of a table and its images, to import.
+
+EcoTaxa reads Latin-1 unless a table starts with UTF-8's byte-order mark, and takes row 2 for the
+columns' types. An update overwrites what people have validated, so those objects are left out.
+"""
+
+import csv
+import io
+import logging
+import posixpath
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from sqlite3 import Connection
+
+import pyarrow as pa
+from PIL import Image
+
+from ...engine.errors import CodendError, UnreadableImage
+from ...engine.files import atomic, atomic_folder
+from ...engine.labels import validated_in
+from ...engine.measuring import Content, pixels_of
+from ...engine.scratch import scratch_database
+from ...engine.sources.contract import Entry, Source
+from ...engine.sources.ecotaxa import Object, objects_in
+from ...engine.sources.names import is_image
+from ...engine.sources.walk import walk
+from ...engine.store.claims import holds_ecotaxa
+from ...engine.store.run import Run
+from ...engine.tables import defuse
+from ..saving import check_output
+from .contract import Written
+from .reading import batches_of
+
+log = logging.getLogger(__name__)
+
+_TABLE = "ecotaxa_codend.tsv"
+_UPDATE = {
+    "object_id": "[t]",
+    "img_file_name": "[t]",
+    "object_annotation_category": "[t]",
+    "object_annotation_status": "[t]",
+    "object_codend_confidence": "[f]",
+}
+_IMPORT = _UPDATE | {"object_date": "[t]", "object_time": "[t]", "sample_id": "[t]"}
+_LONGEST = 250
+_DUE = "CREATE TABLE due (id TEXT PRIMARY KEY, label TEXT, confidence REAL) WITHOUT ROWID"
+_DROP = "DELETE FROM due WHERE id = ?"
+
+Put = Callable[[str, bytes], object]
+
+
+@dataclass(frozen=True)
+class EcoTaxa:
+    """`validated` is a recent export, whose validated objects are left out as the inputs' are."""
+
+    validated: str | Path | None = None
+
+    def write(self, run: Run, path: Path) -> Written:
+        inputs = (Path(entry["path"]) for entry in run.header["inputs"])
+        if path.suffix.lower() != ".tsv" and any(map(path.resolve().is_relative_to, inputs)):
+            raise CodendError(f"{path} would add its images to the run's input: write it elsewhere")
+        if path.suffix.lower() == ".zip":
+            check_output(path, ".zip")
+            with (
+                atomic(path) as draft,
+                zipfile.ZipFile(draft, "w") as archive,
+                tempfile.TemporaryDirectory(prefix="codend-") as scratch,
+            ):
+                count = self._write_table(run, Path(scratch, _TABLE), archive.writestr)
+                archive.write(Path(scratch, _TABLE), _TABLE, zipfile.ZIP_DEFLATED)
+        elif not path.suffix:
+            with atomic_folder(path) as folder:
+                count = self._write_table(run, folder / _TABLE, partial(_put, folder))
+        else:
+            check_output(path, ".tsv", ".zip")
+            with atomic(path) as draft:
+                count = self._write_table(run, draft, None)
+            if not path.name.startswith("ecotaxa"):
+                log.warning("EcoTaxa only reads tables whose names start with ecotaxa")
+        return Written(path, count, "objects")
+
+    def _write_table(self, run: Run, path: Path, put: Put | None) -> int:
+        # EcoTaxa's own objects have their samples and times there, which an update must not touch.
+        from_ecotaxa = holds_ecotaxa(run.path)
+        columns = _UPDATE if from_ecotaxa and not put else _IMPORT
+        with (
+            closing(scratch_database(_DUE)) as due,
+            path.open("w", -1, "utf-8-sig", newline="") as file,
+        ):
+            self._fill(due, run, from_ecotaxa)
+            table, count = csv.writer(file, delimiter="\t", lineterminator="\n"), 0
+            table.writerows([columns, columns.values()])
+            for entry in _entries(run) if put or from_ecotaxa else _keys(run):
+                answer = due.execute("SELECT * FROM due WHERE id = ?", (entry.id,)).fetchone()
+                image = answer and (_copy(entry.load(), count, put) if put else _name_of(entry))
+                if image:
+                    table.writerow(_row(entry, image, *answer[1:])[: len(columns)])
+                    count += due.execute(_DROP, (entry.id,)).rowcount
+            (lost,) = due.execute("SELECT count(*) FROM due").fetchone()
+        if lost:
+            log.warning("%s images can no longer be read, and are left out", f"{lost:,}")
+        return count
+
+    def _fill(self, due: Connection, run: Run, from_ecotaxa: bool) -> None:
+        """Note the answers to write: all but those for objects that people have validated."""
+        for rows in batches_of(run, ["id", "label", "confidence"]):
+            values = zip(*rows.to_pydict().values(), strict=True)
+            due.executemany("INSERT INTO due VALUES (?, ?, ?)", values)
+        validated = chain(
+            (image.id for image in validated_in(Path(self.validated))) if self.validated else (),
+            (o.id for o in objects_in(_sources(run)) if o.validated) if from_ecotaxa else (),
+        )
+        if (dropped := due.executemany(_DROP, zip(validated)).rowcount) > 0:
+            log.info("%s validated objects are left out, and stay as they are", f"{dropped:,}")
+
+
+def _keys(run: Run) -> Iterator[Entry]:
+    """The run's images without their content, which needs no archive."""
+    for rows in batches_of(run, ["id", "sample", "time"]):
+        columns = rows["id"], rows["sample"], rows["time"].cast(pa.int64())
+        keys = zip(*(column.to_pylist() for column in columns), strict=True)
+        yield from (Entry(id, sample, time, str) for id, sample, time in keys)
+
+
+def _entries(run: Run) -> Iterator[Entry]:
+    return (item for source in _sources(run) for item in source.items() if isinstance(item, Entry))
+
+
+def _sources(run: Run) -> Iterator[Source]:
+    for entry in run.header["inputs"]:
+        if not Path(entry["path"]).exists():
+            raise CodendError(f"the run's input {entry['path']} is gone: put it, or a link, there")
+        yield from walk(Path(entry["path"]), entry["prefix"], avoid=run.path.resolve())
+
+
+def _row(entry: Entry, image: str, label: str, confidence: float) -> list[str]:
+    when = ["", ""]
+    if entry.time is not None:
+        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=entry.time)
+        when = [f"{moment:%Y%m%d}", f"{moment:%H%M%S}"]
+    # What came from EcoTaxa goes back as it came, or an update would not find its object.
+    id = entry.id if isinstance(entry, Object) else _as_text(entry.id)
+    row = [id, image, _as_text(label), "predicted", f"{confidence:.6f}", *when]
+    row.append(_as_text(entry.sample))
+    if len(longest := max(row, key=len)) > _LONGEST:
+        raise CodendError(f"EcoTaxa takes {_LONGEST} characters at most: shorten {longest}")
+    return row
+
+
+def _as_text(text: str) -> str:
+    return text if text[:1].isalnum() else defuse(pa.array([text]))[0].as_py()
+
+
+def _name_of(entry: Entry) -> str:
+    if isinstance(entry, Object):
+        return entry.image
+    name = re.sub(r"^\d+//", "", entry.id)
+    name += "" if is_image(posixpath.basename(name)) else ".png"
+    return name if name[0].isalnum() else f"./{name}"
+
+
+def _copy(content: Content, number: int, put: Put) -> str | None:
+    """JPEG and PNG files go as they are, and all else as PNG. None if it cannot be read."""
+    try:
+        if isinstance(content, str):
+            content = posixpath.basename(content), Path(content).read_bytes()
+        if isinstance(content, tuple) and content[1].startswith((b"\xff\xd8", b"\x89PNG")):
+            data = content[1]
+        else:
+            Image.fromarray(pixels_of(content)).save(buffer := io.BytesIO(), "PNG")
+            data = buffer.getvalue()
+    except (OSError, UnreadableImage):
+        return None
+    name = f"images/{number // 10_000}/{number}.{'jpg' if data[0] == 0xFF else 'png'}"
+    put(name, data)
+    return name
+
+
+def _put(folder: Path, name: str, data: bytes) -> None:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(data)

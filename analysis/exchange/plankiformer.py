@@ -1,0 +1,38 @@
+"""Plankiformer's prediction text: an image's path, 18 hyphens, a space, its label, a blank line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...engine.errors import CodendError
+from ...engine.files import atomic
+from ...engine.sources.names import is_image
+from ...engine.store.run import Run
+from ..predictions import folder_above
+from ..saving import check_output
+from .contract import Written
+from .reading import batches_of
+
+
+@dataclass(frozen=True)
+class Plankiformer:
+    def write(self, run: Run, path: Path) -> Written:
+        check_output(path, ".txt")
+        roots = {i["prefix"]: folder_above(Path(i["path"])) for i in run.header["inputs"]}
+        count = 0
+        with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            for rows in batches_of(run, ["id", "label"]):
+                for id, label in zip(*rows.to_pydict().values(), strict=True):
+                    if "\n" in id or "\r" in id:
+                        raise CodendError(f"{id!r} has a line break in its name: use --to csv")
+                    file.write(f"{_path_of(id, roots)}{'-' * 18} {label}\n\n")
+                count += len(rows)
+        return Written(path, count, "images")
+
+
+def _path_of(id: str, roots: dict[str, Path]) -> str:
+    """An instrument's own id has no path, and stays as it is."""
+    number, mark, rest = id.partition("//")
+    root, below = (
+        (roots[number + mark], rest) if mark and number + mark in roots else (roots[""], id)
+    )
+    return f"{root}/{below}" if is_image(below.rpartition("/")[2]) else id

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import analysis_options, options
+from ..console import print_json
+from .counts import _threshold
+
+
+@click.command()
+@click.argument("run", type=options.PATH)
+@click.option(
+    "--to",
+    required=True,
+    type=click.Choice(["csv", "plankiformer", "ecotaxa", "ifcb", "dwc"], case_sensitive=False),
+    help="The format.",
+)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=options.PATH,
+    help="csv: a .csv. plankiformer: a .txt. ecotaxa: a .tsv, or with the images a .zip or "
+    "new folder. ifcb: a new folder. dwc: a .zip.",
+)
+@click.option(
+    "--threshold",
+    callback=_threshold,
+    metavar="NUMBER|TABLE",
+    help="ifcb: unclassified at or below this confidence; or a table of class and threshold.",
+)
+@click.option(
+    "--validated",
+    type=options.PATH,
+    metavar="EXPORT",
+    help="ecotaxa: a recent export of the project, whose validated objects are left out.",
+)
+@click.option(
+    "--taxa",
+    type=options.PATH,
+    metavar="TABLE",
+    help="dwc: a table of class, scientificName and scientificNameID.",
+)
+@click.option("--latitude", type=float, metavar="DEGREES", help="dwc: north of the equator.")
+@click.option("--longitude", type=float, metavar="DEGREES", help="dwc: east of Greenwich.")
+@analysis_options.volumes
+@click.option("--title", help="dwc: the data set's title.")
+@click.option("--creator", help="dwc: the organisation that publishes it.")
+@options.as_json
+def convert(run: Path, output: Path, as_json: bool, **settings: Any) -> None:
+    """Write a run in a format that another tool reads.
+
+    \b
+    Example:
+      codend convert run --to ecotaxa -o ecotaxa_import.zip
+    """
+    from ... import analysis
+
+    written = analysis.convert(run, output, **settings)
+    click.echo(f"Wrote {written.count:,} {written.unit} to {written.path}", err=True)
+    if as_json:
+        print_json(written)

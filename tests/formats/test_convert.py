@@ -1,0 +1,256 @@
+"""Each format is held to its stated rules, through a reader that is not codend's."""
+
+import csv
+import io
+import shutil
+import zipfile
+from collections import Counter
+from xml.etree import ElementTree
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from archives import camera_files, jpeg, table, write_files
+from containers import tar_of
+from instruments import V1, V2, below, bin_files, cell, ecotaxa_files
+from PIL import Image
+from runs import images, write_run
+
+from codend.analysis import compare, convert, count
+from codend.engine import CodendError, classify, open_run
+
+TERMS = "http://rs.tdwg.org/dwc/terms/"
+EMPTY, BROKEN = "D20220523T000000_IFCB134", "D20220524T000000_IFCB134"
+PLACE = {"latitude": 47.35, "longitude": -8.68}
+
+
+@pytest.fixture(scope="module")
+def run(tiny, tmp_path_factory):
+    """Two days of camera images, awkward undated names, and two images unpacked from a bin."""
+    root = tmp_path_factory.mktemp("convert")
+    files = camera_files() | {"=é/a, b.jpg": jpeg(1), "1589587200/images/.keep": b""}
+    write_files(root / "archive", files)
+    for n in (7, 2):
+        Image.fromarray(cell(n)).save(root / "archive" / f"{V2}_{n:05}.bmp")
+    classify(root / "archive", root / "run", model=tiny, workers=1)
+    return root / "run"
+
+
+@pytest.fixture(scope="module")
+def mixed(tiny, tmp_path_factory):
+    """Bins, of which one is empty and one has lost its lines; EcoTaxa objects; and a tar."""
+    root = tmp_path_factory.mktemp("mixed")
+    bins = bin_files(V1, [cell(1)]) | bin_files(V2, [cell(1), None, cell(3)]) | bin_files(EMPTY, [])
+    bins |= bin_files(BROKEN, [cell(1)]) | {f"{BROKEN}.adc": b""}
+    files = below("2022", bins) | below("net", ecotaxa_files(["-1", "é2", "o3"], "n", {"o3": "a"}))
+    files |= below("lost", ecotaxa_files(["o4"], "lost net") | {"images/0.jpg": b""})
+    write_files(root, below("archive", files) | {"b.tar": tar_of({"a.jpg": jpeg(0)})})
+    classify([root / "archive", root / "b.tar"], root / "run", model=tiny, workers=1)
+    return root / "run"
+
+
+def ecotaxa_rows(path):
+    """As EcoTaxa's import reads a table: Latin-1 unless marked, and row 2 for the types."""
+    data = path.read_bytes()
+    text = data[3:].decode() if data.startswith(b"\xef\xbb\xbf") else data.decode("latin-1")
+    types, *rows = csv.DictReader(io.StringIO(text), delimiter="\t")
+    assert set(types.values()) == {"[t]", "[f]"} and {"object_id", "img_file_name"} <= set(types)
+    for prefix in {name.split("_")[0] for name in types} - {"img"}:
+        assert prefix in ("object", "sample") and f"{prefix}_id" in types
+    for row in rows:
+        assert row["object_annotation_status"] == "predicted"
+        assert all(0 < float(row[name]) <= 1 for name in types if types[name] == "[f]")
+    return {row["object_id"]: row for row in rows}
+
+
+@pytest.fixture
+def taxa(run, tmp_path):
+    a, b, c, *_ = open_run(run).classes
+    rows = f"{a.upper()};Daphnia;urn:1\n{b};Daphnia;urn:1\n\n{c};Keratella;urn:2\n"
+    (tmp_path / "taxa.csv").write_text("Our taxa\nClass;Scientific name;scientificNameID\n" + rows)
+    return tmp_path / "taxa.csv"
+
+
+def test_csv(run, tmp_path, codend):
+    assert "15 images" in codend("convert", run, "--to", "csv", "-o", tmp_path / "a.csv").stderr
+    found, rows = pd.read_csv(tmp_path / "a.csv", index_col="id"), table(run)
+    assert set(found.index) == rows.keys() - {"=é/a, b.jpg"} | {"'=é/a, b.jpg"}
+    for id, row in found.drop("'=é/a, b.jpg").iterrows():
+        scores = row[[f"score_{name}" for name in open_run(run).classes]].astype(np.float32)
+        assert (list(scores), row["label"]) == (rows[id]["scores"], rows[id]["label"])
+        assert not rows[id]["time"] or pd.Timestamp(row["time"]) == rows[id]["time"]
+
+
+def test_plankiformer_text_names_real_files_and_reads_back(run, tmp_path):
+    text = convert(run, tmp_path / "a.txt", to="plankiformer").path.read_text(encoding="utf-8")
+    records = dict(record.split("-" * 18 + " ") for record in text.split("\n\n")[:-1])
+    assert records == {f"{run.parent}/archive/{id}": row["label"] for id, row in table(run).items()}
+    assert compare(run, tmp_path / "a.txt").matching.matched == 15
+
+
+def test_plankiformer_text_of_every_kind_of_input_is_compared_whole(mixed, tmp_path):
+    path = convert(mixed, tmp_path / "a.txt", to="plankiformer").path
+    text = path.read_text(encoding="utf-8")
+    assert f"{mixed.parent}/b.tar/a.jpg---" in text
+    path.write_text(text[: text.rindex("- ")] + "- other\n\n", encoding="utf-8")
+    found = compare(path, mixed)
+    assert (found.matching.matched, [(f.first, f.images) for f in found.flows]) == (
+        7,
+        [("other", 1)],
+    )
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a"])
+def test_ecotaxa_import(run, tmp_path, name):
+    path = convert(run, tmp_path / name, to="ecotaxa").path
+    if path.is_file():
+        shutil.unpack_archive(path, tmp_path / "a")
+    lines, rows = ecotaxa_rows(tmp_path / "a/ecotaxa_codend.tsv"), table(run)
+    assert lines.keys() == rows.keys() - {"=é/a, b.jpg"} | {"'=é/a, b.jpg"}
+    for id, line in lines.items():
+        row = rows[id.lstrip("'")]
+        with Image.open(tmp_path / "a" / line["img_file_name"]) as image:
+            assert image.format in ("JPEG", "PNG") and image.width == row["image_width"]
+        assert line["object_annotation_category"] == row["label"]
+        assert line["sample_id"] == row["sample"].replace("=", "'=")
+        when = f"{row['time']:%Y%m%d%H%M%S}" if row["time"] else ""
+        assert line["object_date"] + line["object_time"] == when
+
+
+def test_pyecotaxa_accepts_an_import(mixed, tmp_path):
+    reader = pytest.importorskip("pyecotaxa.archive")
+    with reader.Archive(convert(mixed, tmp_path / "a.zip", to="ecotaxa").path) as archive:
+        archive.validate()
+        ((_, found),) = archive.iter_tsv()
+    labels = {id: row["label"] for id, row in table(mixed).items() if id != "o3"}
+    assert found.set_index("object_id")["object_annotation_category"].to_dict() == labels
+
+
+def test_ecotaxa_table_for_loose_images_needs_no_archive(run, tmp_path):
+    away = open_run(run)
+    away.header["inputs"][0]["path"] = "gone"
+    lines = ecotaxa_rows(convert(away, tmp_path / "ecotaxa_a.tsv", to="ecotaxa").path).values()
+    assert sum((run.parent / "archive" / line["img_file_name"]).is_file() for line in lines) == 15
+    assert not any(cell.startswith("=") for line in lines for cell in line.values())
+
+
+def test_an_ecotaxa_update_leaves_validated_objects_and_metadata_alone(mixed, tmp_path):
+    lines = ecotaxa_rows(convert(mixed, tmp_path / "ecotaxa_a.tsv", to="ecotaxa").path)
+    assert lines.keys() == table(mixed).keys() - {"o3"}
+    assert not {"sample_id", "object_date"} & lines["-1"].keys()
+    since = write_files(tmp_path / "since", ecotaxa_files(["é2"], validated={"é2": "b"}))
+    later = convert(mixed, tmp_path / "ecotaxa_b.tsv", to="ecotaxa", validated=since)
+    assert ecotaxa_rows(later.path).keys() == lines.keys() - {"é2"}
+    with pytest.raises(CodendError, match="write it elsewhere"):
+        convert(mixed, mixed.parent / "archive/a.zip", to="ecotaxa")
+
+
+def test_bins_give_concentrations_and_only_an_empty_one_is_zero(mixed, tmp_path):
+    (tmp_path / "volumes.csv").write_text("Sample;Volume (ml)\nn;0,5\n")
+    rows = count(mixed, by="sample", volumes=tmp_path / "volumes.csv").long().to_pandas()
+    totals = rows.groupby("period")[["count", "per_ml"]].sum(min_count=1)
+    assert list(totals.loc[V2]) == pytest.approx([2, 2 / (2.7 / 240)])
+    assert list(totals.loc["n"]) == [3, 6]
+    assert totals.loc[EMPTY, "count"] == 0
+    assert totals.loc[[BROKEN, "lost net"]].isna().all(axis=None)
+
+
+def test_ifcb_scores_of_raw_bins(mixed, tmp_path):
+    numbers = {}
+    for path in convert(mixed, tmp_path / "scores", to="ifcb").path.iterdir():
+        with h5py.File(path) as file:
+            found = numbers[path.name.removesuffix("_class.h5")] = file["roi_numbers"][:].tolist()
+            assert file["output_scores"].shape == (len(found), len(file["class_labels"]))
+    assert numbers == {V1: [1], V2: [1, 3], EMPTY: []}
+
+
+def test_ifcb_scores(run, tmp_path):
+    rows = [table(run)[f"{V2}_{n:05}.bmp"] for n in (2, 7)]
+    threshold = min(row["raw_confidence"] for row in rows)
+    convert(run, tmp_path / "scores", to="ifcb", threshold=threshold)
+    with h5py.File(tmp_path / "scores" / f"{V2}_class.h5") as file:
+        assert file["roi_numbers"][:].tolist() == [2, 7]
+        assert file["output_scores"][:].tolist() == [row["scores"] for row in rows]
+        assert tuple(file["class_labels"].asstr("ascii")) == open_run(run).classes
+        assert list(file["class_name_auto"].asstr()) == [row["label"] for row in rows]
+        assert list(file["class_name"].asstr()) == [
+            row["label"] if row["raw_confidence"] > threshold else "unclassified" for row in rows
+        ]
+
+
+def test_ifcb_scores_are_laid_out_as_a_real_file_is(run, data, tmp_path):
+    def layout(folder):
+        with h5py.File(folder / f"{V2}_class.h5") as file:
+            return {k: (v.ndim, v.dtype.kind, v.dtype.metadata) for k, v in file.items()}
+
+    assert layout(convert(run, tmp_path / "a", to="ifcb").path) == layout(
+        data / "ifcb/class_scores"
+    )
+
+
+def test_darwin_core(run, taxa, tmp_path):
+    reader = pytest.importorskip("dwca.read")
+    (tmp_path / "volumes.csv").write_text("sample,volume_ml\n1589414400/images,4\n")
+    settings = {"taxa": taxa, "volumes": tmp_path / "volumes.csv", "title": "<A & B>", **PLACE}
+    path = convert(run, tmp_path / "a.zip", to="dwc", **settings).path
+    taxon = dict(zip(open_run(run).classes, ["Daphnia", "Daphnia", "Keratella"], strict=False))
+    counts = Counter((row["sample"], taxon.get(row["label"])) for row in table(run).values())
+    with reader.DwCAReader(str(path)) as archive:
+        events = {event.id: (event.data, event.extensions) for event in archive}
+    assert [event[TERMS + "eventDate"] for event, _ in events.values()] == [
+        f"2020-05-{day}T00:00:00Z" for day in (14, 15, 16)
+    ]
+    for id, (event, extensions) in events.items():
+        assert float(event[TERMS + "decimalLongitude"]) == PLACE["longitude"]
+        rows = [{k.split("/")[-1]: v for k, v in row.data.items()} for row in extensions]
+        facts = {
+            (row["occurrenceID"], row["measurementTypeID"].split("/")[-2]): float(
+                row["measurementValue"]
+            )
+            for row in rows
+            if "measurementValue" in row
+        }
+        volume = 4 if id == "1589414400/images" else None
+        assert facts.get(("", "VOLWBSMP")) == volume
+        occurrences = [row for row in rows if "scientificName" in row]
+        assert [row["scientificNameID"] for row in occurrences] == ["urn:1", "urn:2"]
+        for row in occurrences:
+            count = counts[id, row["scientificName"]]
+            assert facts[row["occurrenceID"], "OCOUNT01"] == count
+            assert facts.get((row["occurrenceID"], "SDBIOL01")) == (volume and count / volume)
+            assert row["occurrenceStatus"] == ("present" if count else "absent")
+            assert row["basisOfRecord"] == "MachineObservation"
+            assert row["identificationVerificationStatus"] == "PredictedByMachine"
+    with zipfile.ZipFile(path) as archive:
+        assert ElementTree.fromstring(archive.read("eml.xml")).findtext("*/title") == "<A & B>"
+
+
+def test_darwin_core_gives_a_long_sample_an_interval_and_keeps_text_as_text(tmp_path):
+    days = (images([0], f"2020-05-{day} 12:00", sample="=a") for day in (20, 14))
+    run = write_run(tmp_path / "run", *days)
+    (tmp_path / "taxa.csv").write_text("class,taxon,lsid\nbosmina,Bosmina,urn:1\ncyclops,,\n")
+    path = convert(run, tmp_path / "a.zip", to="dwc", taxa=tmp_path / "taxa.csv", **PLACE).path
+    with zipfile.ZipFile(path) as archive:
+        (row,) = pd.read_csv(archive.open("occurrence.txt"), sep="\t").itertuples()
+        eml = ElementTree.fromstring(archive.read("eml.xml"))
+    assert (row.eventID, row.eventDate) == ("'=a", "2020-05-14T12:00:00Z/2020-05-20T12:00:00Z")
+    assert [date.text for date in eml.iter("calendarDate")] == ["2020-05-14", "2020-05-20"]
+
+
+@pytest.mark.parametrize(
+    ("to", "name", "settings", "message"),
+    [
+        ("dwc", "a.zip", {}, "needs --taxa, --latitude, --longitude"),
+        ("dwc", "a.zip", {"taxa": "t", "latitude": 91, "longitude": 0}, "latitude must be"),
+        ("dwc", "a.zip", {"taxa": "t", "title": "\x01", **PLACE}, "one line of text"),
+        ("ecotaxa", "a.tsv", {"validated": "none"}, "not an EcoTaxa export"),
+        ("csv", "a.csv", {"latitude": 1}, "no use for --latitude"),
+        ("csv", "a.xlsx", {}, "name a .csv"),
+        ("ifcb", "no/a", {}, "does not exist"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(run, tmp_path, to, name, settings, message):
+    with pytest.raises(CodendError, match=message):
+        convert(run, tmp_path / name, to=to, **settings)
+    assert not list(tmp_path.iterdir())
