@@ -68,7 +68,7 @@ _SHARED = [
         "--workers",
         type=click.IntRange(0, 256),
         metavar="N",
-        help="Processes that augment. [default: none on a CPU, one a core with a GPU]",
+        help="Processes that augment; 0 does it on the device. [default: 0; with a GPU, the cores]",
     ),
 ]
 

@@ -29,10 +29,10 @@ def epoch_batches(recipe: Recipe, train: Dataset, hardware: Hardware) -> Iterato
         loaded = (_warp(recipe, train, batch, hardware.device) for batch in batches)
     else:
         loaded = data.DataLoader(
-            _Augmented(recipe, train, batches),
+            _Augmented(recipe, train, batches, None if hardware.workers else hardware.device),
             batch_size=None,
             num_workers=hardware.workers,
-            pin_memory=hardware.device.type == "cuda",
+            pin_memory=hardware.device.type == "cuda" and hardware.workers > 0,
         )
     for batch, images in zip(batches, loaded, strict=True):
         images = images.to(hardware.device, non_blocking=True)
@@ -66,10 +66,19 @@ def _warp(
 
 
 class _Augmented(data.Dataset[torch.Tensor]):
-    """Whole batches, each with a seed of its own, so that any process can make any of them."""
+    """Whole batches, each with a seed of its own, so that any process can make any of them.
 
-    def __init__(self, recipe: Recipe, train: Dataset, batches: tuple[torch.Tensor, ...]) -> None:
-        self.recipe, self.train, self.batches = recipe, train, batches
+    They are augmented on `device`, which a worker process must leave as None.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        train: Dataset,
+        batches: tuple[torch.Tensor, ...],
+        device: torch.device | None,
+    ) -> None:
+        self.recipe, self.train, self.batches, self.device = recipe, train, batches, device
         self.seeds = torch.randint(2**31, (len(batches),)).tolist()
 
     def __len__(self) -> int:
@@ -80,9 +89,8 @@ class _Augmented(data.Dataset[torch.Tensor]):
         transform = build_transform(
             SETS[steps] if isinstance(steps, str) else steps, self.recipe.preprocessing
         )
-        groups = self.batches[index].split(self.recipe.augment_together)
+        pixels = self.train.pixels(self.batches[index]).to(self.device)
+        groups = pixels.split(self.recipe.augment_together)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seeds[index])
-            return torch.cat(
-                [transform(as_float(self.train.pixels(g)).contiguous()) for g in groups]
-            )
+            return torch.cat([transform(as_float(group).contiguous()) for group in groups])

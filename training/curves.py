@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _PANELS = {"loss": "Training loss", "accuracy": "Val accuracy", "macro_f1": "Val macro F1"}
 # A step of all layers adds a backward pass, which costs about two forward passes.
 _ALL_LAYERS_COST = 3
+_WORTH_A_WORD = 10  # seconds an epoch
 
 
 def log_epoch(recipe: Recipe, what: str, members_after: int, history: list[Epoch]) -> None:
@@ -27,6 +28,10 @@ def log_epoch(recipe: Recipe, what: str, members_after: int, history: list[Epoch
         *(last.loss, last.accuracy, last.macro_f1, 100 * last.loading),
         timedelta(seconds=round(seconds_left(recipe, members_after, last))),
     )
+    if last.epoch == 1 and last.loading > 0.5 and last.seconds > _WORTH_A_WORD:
+        log.warning(
+            "The model waits for its batches: raise --workers, or the recipe's augment_together"
+        )
 
 
 def seconds_left(recipe: Recipe, members_after: int, last: Epoch) -> float:

@@ -6,7 +6,7 @@ import torch
 from codend.engine.preprocessing import Preprocessing
 from codend.training.batches import epoch_batches
 from codend.training.dataset import Dataset
-from codend.training.hardware import choose_hardware
+from codend.training.hardware import Hardware, choose_hardware
 from codend.training.transforms import SETS, STEPS, build_transform
 
 CPU = choose_hardware("cpu")
@@ -79,3 +79,11 @@ def test_a_bright_field_gets_no_black_corners(brief, augment):
 
     assert unevenness("edge") < 1e-4
     assert unevenness("black") > 0.5
+
+
+@pytest.mark.parametrize("augment", ["quick", "targeted"])
+def test_with_no_workers_augmenting_stays_on_the_device(brief, augment):
+    """torch's meta device stands in for a GPU: it too refuses to mix with the CPU's tensors."""
+    recipe, meta = replace(brief, augment=augment, augment_together=16), torch.device("meta")
+    inputs, targets = epoch(recipe, dataset(noise(16)), Hardware(meta, None, 0))
+    assert (inputs.device, targets.device, inputs.shape) == (meta, meta, (16, 3, 32, 32))

@@ -20,7 +20,7 @@ from codend.engine.preprocessing import Preprocessing
 from codend.engine.tables import read_table
 from codend.export import export
 from codend.training import load_recipe, train, vary
-from codend.training.curves import seconds_left
+from codend.training.curves import log_epoch, seconds_left
 from codend.training.dataset import Dataset, load_corpus
 from codend.training.hardware import Hardware, choose_hardware
 from codend.training.member import Epoch, Task, train_member
@@ -248,3 +248,9 @@ def test_time_left_counts_both_stages_and_later_members(brief):
     recipe = replace(brief, head_epochs=2, epochs=3)
     assert seconds_left(recipe, 1, Epoch(1, 0, 0, 0, 10.0, 0)) == (10 + 90) + (20 + 90)
     assert seconds_left(recipe, 0, Epoch(5, 0, 0, 0, 30.0, 0)) == 0
+
+
+@pytest.mark.parametrize(("loading", "warned"), [(0.2, False), (0.7, True)])
+def test_a_starved_model_is_reported(brief, loading, warned, caplog):
+    log_epoch(brief, "Member 1", 0, [Epoch(1, 0, 0, 0, 60.0, loading)])
+    assert ("raise --workers" in caplog.text) == warned
