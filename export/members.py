@@ -7,6 +7,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from ..engine.backends.contract import CPU_PIXELS, images_in
+from ..engine.backends.onnxruntime import WINOGRAD
 from ..engine.errors import CodendError
 from ..engine.manifest import Manifest, Member
 from ..engine.module import MemberModule
@@ -14,6 +16,7 @@ from ..engine.network import build_network
 from .checkpoints import Checkpoint
 from .graph import write_graph
 from .parity import check_graph, eager_log_scores
+from .winograd import MIN_PASSES, write_winograd
 
 
 def write_member(
@@ -37,7 +40,20 @@ def write_member(
             f"cannot export {checkpoint.architecture.name} for images of "
             f"{manifest.preprocessing.size} pixels: {cause}"
         ) from None
-    return expected, check_graph(graph, images, expected)
+    error = check_graph(graph, images, expected)
+    return expected, max(error, _write_twin(graph, manifest, images, expected))
+
+
+def _write_twin(graph: Path, manifest: Manifest, images: np.ndarray, expected: np.ndarray) -> float:
+    """The CPU's faster graph, where there is one that passes the same check. Returns its error."""
+    twin = graph.with_suffix(f".{WINOGRAD}.onnx")
+    passes = images_in(CPU_PIXELS, manifest) * len(manifest.views)
+    if passes >= MIN_PASSES and write_winograd(graph, twin):
+        try:
+            return check_graph(twin, images, expected)
+        except CodendError:  # it rounds more coarsely, which some weights amplify
+            twin.unlink()
+    return 0.0
 
 
 def _fitting(checkpoint: Checkpoint, network: nn.Module, classes: int) -> dict[str, torch.Tensor]:

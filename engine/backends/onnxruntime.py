@@ -17,6 +17,7 @@ from ..machine import Gpu, usable_cores
 from ..settings import Settings
 from .contract import CPU_PIXELS, GPU_LANES, Backend, gpu_failure, images_in
 
+WINOGRAD = "winograd"
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -43,7 +44,7 @@ class OnnxRuntime:
             raise CodendError("ONNX Runtime cannot run bf16 on the CPU: use --backend torch")
         self.batch_size = settings.batch_size or images_in(CPU_PIXELS, bundle.manifest)
         self.lanes = settings.cores or usable_cores()
-        self._sessions = {name: cpu_session(bundle.graph_to_run(name)) for name in graphs}
+        self._sessions = {name: cpu_session(_fastest_on_cpu(bundle, name)) for name in graphs}
 
     def run(self, graph: str, images: np.ndarray, views: Sequence[int]) -> np.ndarray:
         inputs = {"images": images, "views": np.array(views, np.int64)}
@@ -75,6 +76,12 @@ class OnnxRuntimeCuda(OnnxRuntime):
             return super().run(graph, images, views)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise gpu_failure(f"ONNX Runtime failed on {self.device}: {error}") from None
+
+
+def _fastest_on_cpu(bundle: Bundle, name: str) -> Path:
+    twin = bundle.graph(name, WINOGRAD)
+    usable = bundle.manifest.precision_of(name) == "fp32" and twin.is_file()
+    return twin if usable else bundle.graph_to_run(name)
 
 
 def cpu_session(graph: Path) -> ort.InferenceSession:
