@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from .jit import kernel
+from .transpose import transpose
 
 Filter = Literal["lanczos", "bilinear"]
 
@@ -95,23 +96,6 @@ def _weigh(before: int, after: int, lanczos: bool) -> tuple[np.ndarray, np.ndarr
 
 
 @kernel
-def _transpose(rows: np.ndarray) -> np.ndarray:
-    """(height, width * 3) to (width, height * 3)."""
-    height, width = rows.shape[0], rows.shape[1] // 3
-    out = np.empty((width, height * 3), np.uint8)
-    # Bands of rows keep a large image's reads in cache.
-    for band in range(0, height, 32):
-        source = rows[band : band + 32]
-        for x in range(width):
-            target = out[x, band * 3 :]
-            for y in range(len(source)):
-                target[3 * y] = source[y, 3 * x]
-                target[3 * y + 1] = source[y, 3 * x + 1]
-                target[3 * y + 2] = source[y, 3 * x + 2]
-    return out
-
-
-@kernel
 def _filter_rows(
     rows: np.ndarray, offset: int, spans: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, int]:
@@ -126,7 +110,15 @@ def _filter_rows(
     sums = np.empty(length, np.int32)
     for i in range(first, last):
         sums[:] = 1 << (_BITS - 1)
-        for y in range(max(spans[i, 0], offset), min(spans[i, 1], end)):
+        start, stop = max(spans[i, 0], offset), min(spans[i, 1], end)
+        # Four rows at a time, which quarters the traffic to the sums.
+        for y in range(start, stop - 3, 4):
+            k, r = y - spans[i, 0], y - offset
+            w0, w1, w2, w3 = weights[i, k], weights[i, k + 1], weights[i, k + 2], weights[i, k + 3]
+            r0, r1, r2, r3 = rows[r], rows[r + 1], rows[r + 2], rows[r + 3]
+            for x in range(length):
+                sums[x] += w0 * r0[x] + w1 * r1[x] + w2 * r2[x] + w3 * r3[x]
+        for y in range(stop - (stop - start) % 4, stop):
             weight, row = weights[i, y - spans[i, 0]], rows[y - offset]
             for x in range(length):
                 sums[x] += weight * row[x]
@@ -148,9 +140,10 @@ def _resample(
     out: np.ndarray,
 ) -> None:
     """Resample a black canvas that holds `image` at (left, top) into the zeroed `out`."""
-    columns = _transpose(image.reshape(image.shape[0], image.shape[1] * 3))
+    height, width, _ = image.shape
+    columns = transpose(image.reshape(height, width * 3)).reshape(width, 3 * height)
     columns, x0 = _filter_rows(columns, left, x_spans, x_weights)
-    rows, y0 = _filter_rows(_transpose(columns), top, y_spans, y_weights)
+    rows, y0 = _filter_rows(transpose(columns.reshape(-1, height)), top, y_spans, y_weights)
     flat = out.reshape(out.shape[0], out.shape[1] * 3)
     for y in range(len(rows)):
         source, target = rows[y], flat[y0 + y, 3 * x0 :]
