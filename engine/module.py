@@ -31,7 +31,9 @@ class MemberModule(nn.Module):
         self.has_corners = any(view.angle % 90 for view in views)
         mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
         self.register_buffer("table", torch.from_numpy(view_table(views, self.side)))
-        self.register_buffer("gain", (1 / (255 * std)).view(3, 1, 1))
+        # One number where it can be: broadcasting three over the last axis is many times slower.
+        gain = (1 / (255 * std)).view(3, 1, 1)
+        self.register_buffer("gain", gain[:1] if len(set(preprocessing.std)) == 1 else gain)
         self.register_buffer("offset", (-mean / std).view(3, 1, 1))
         self.has_offset = any(preprocessing.mean)
 
