@@ -8,13 +8,13 @@ from ..engine.reference import BINS
 from ..kernels.columns import DESCRIPTORS
 from ..kernels.histogram import grouped_histogram, hellinger, histogram
 
-_ROWS, _DAYS, _REPEATS = 65_536, 30, 5
+_ROWS, _DAYS, _REPEATS = 65_536, 30, 25
 
 
 def histogram_speedup() -> float:
     """How many times faster the kernels find each day's distance, for every descriptor of a part.
 
-    Each side's best of five turns. Raises if their answers differ.
+    They take turns, and each side's best time counts. Raises if their answers differ.
     """
     random = np.random.default_rng(0)
     values = random.normal(size=(_ROWS, len(DESCRIPTORS))).astype(np.float32)
@@ -29,10 +29,11 @@ def histogram_speedup() -> float:
         return numpy_distances(columns, edges, days, reference)
 
     np.testing.assert_allclose(with_kernels(), with_numpy(), atol=1e-9)
-    slow, fast = (
-        min(timeit.repeat(f, number=1, repeat=_REPEATS)) for f in (with_numpy, with_kernels)
-    )
-    return slow / fast
+    turns = [
+        [timeit.timeit(f, number=2) for f in (with_numpy, with_kernels)] for _ in range(_REPEATS)
+    ]
+    slow, fast = np.min(turns, axis=0)
+    return float(slow / fast)
 
 
 def numpy_distances(
