@@ -71,7 +71,7 @@ def _damp_residuals(network: nn.Module) -> None:
         if getattr(block, "has_skip", False):
             norms = [layer for layer in block.modules() if isinstance(layer, nn.BatchNorm2d)]
             for norm in norms[-1:]:
-                norm.weight *= 0.2
+                norm.weight.mul_(0.2)
 
 
 def _take_batch_statistics(network: nn.Module, pixels: torch.Tensor) -> None:

@@ -89,7 +89,7 @@ def plain_onnx_script(bundle: Bundle) -> Script:
                 passes = [np.asarray(session.run(None, inputs)[0]) for session in sessions]
                 log_scores.append(np.concatenate(passes, axis=1))
                 descriptors += described
-        columns = dict(zip(DESCRIPTORS, np.array(descriptors).T, strict=True))
+        columns = dict[str, np.ndarray](zip(DESCRIPTORS, np.array(descriptors).T, strict=True))
         return _save(bundle, paths, np.concatenate(log_scores), columns, output)
 
     return script

@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from .backends.contract import Backend
-from .manifest import Manifest, Stage
+from .manifest import Manifest, Mean, Stage
 from .scoring import Answers, average, count_passes, margins, run_stage
 
 T = TypeVar("T")
@@ -39,7 +39,8 @@ class Cascade(Generic[T]):
     """Holds a fixed window of images, in a ring, and keeps the back end's lanes full from it."""
 
     def __init__(self, backend: Backend, manifest: Manifest, stages: tuple[Stage, ...]) -> None:
-        self._backend, self._mean = backend, manifest.mean
+        self._backend = backend
+        self._mean: Mean = manifest.mean
         self._stages = (*stages, manifest.exact)
         self._audit = len(stages)
         most = backend.batch_size * len(manifest.views)

@@ -1,7 +1,7 @@
 """Classifying images that a program already has, with no run on disk."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,7 +55,7 @@ class Classifier:
     def _prepare(
         self, images: Iterable[Image]
     ) -> Iterator[tuple[Measured, np.ndarray, np.ndarray]]:
-        def work(numbered: list[tuple[int, Content]]) -> Measured:
+        def work(numbered: Sequence[tuple[int, Content]]) -> Measured:
             preprocessing = self._model.bundle.manifest.preprocessing
             measured = measure([content for _, content in numbered], preprocessing)
             for position, reason in measured.failures.items():

@@ -75,7 +75,7 @@ def _check_size(width: int, height: int) -> None:
 
 def _decode_jpeg(data: bytes) -> np.ndarray:
     height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    _check_size(width, height)
+    _check_size(int(width), int(height))
     # Strict, because libjpeg otherwise paints the missing part of a damaged image grey.
     pixels = simplejpeg.decode_jpeg(data, "RGB", strict=True)
     # CMYK comes in an inverted Adobe flavour too, which only Pillow tells apart.

@@ -22,7 +22,8 @@ def _tile(_typing: Any, source: Any, source_stride: Any, target: Any, target_str
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.IntType(8), _SIDE)
 
-        def row(address: Any, stride: Any, number: int) -> Any:
+        def row(side: int, number: int) -> Any:
+            address, stride = arguments[2 * side : 2 * side + 2]
             offset = builder.mul(stride, stride.type(number))
             return builder.inttoptr(builder.add(address, offset), vector.as_pointer())
 
@@ -30,12 +31,12 @@ def _tile(_typing: Any, source: Any, source_stride: Any, target: Any, target_str
             ir.Constant(ir.VectorType(ir.IntType(32), _SIDE), picks)
             for picks in np.arange(2 * _SIDE).reshape(2, _SIDE).T.reshape(2, _SIDE).tolist()
         ]
-        rows = [builder.load(row(*arguments[:2], number), align=1) for number in range(_SIDE)]
+        rows = [builder.load(row(0, number), align=1) for number in range(_SIDE)]
         for _ in range(4):
             pairs = zip(rows[: _SIDE // 2], rows[_SIDE // 2 :], strict=True)
             rows = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
         for number, values in enumerate(rows):
-            builder.store(values, row(*arguments[2:], number), align=1)
+            builder.store(values, row(1, number), align=1)
 
     return types.void(types.intp, types.intp, types.intp, types.intp), generate
 
