@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from .intake import Chunk
 from .shard import Shard
-from .sources.contract import Source
+from .sources.contract import Source, lot_of
 from .store.ledger import Ledger
 
 
@@ -65,7 +65,7 @@ class Meter:
         for source in sources:
             if self._closed:
                 return
-            seat, seats = shard.seat(source.name, source.spread)
+            seat, seats = shard.seat(lot_of(source), source.spread)
             if seat < seats:
                 # The reading itself reports a damaged source.
                 with suppress(Exception):
