@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from .exchange import convert
     from .report.page import write_report
     from .shift import measure_shift
+    from .standings import side_by_side
 
-__all__ = ["compare", "convert", "count", "evaluate", "measure_shift", "write_report"]
+__all__ = ["compare", "convert", "count", "evaluate", "measure_shift", "side_by_side", "write_report"]
 
 _HOMES = {
     "compare": ".comparison",
@@ -19,6 +20,7 @@ _HOMES = {
     "count": ".counting",
     "evaluate": ".evaluation",
     "measure_shift": ".shift",
+    "side_by_side": ".standings",
     "write_report": ".report.page",
 }
 

@@ -1,8 +1,10 @@
 """Abundances over time: `codend counts`."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +13,13 @@ from ..engine.errors import CodendError
 from ..engine.store.attempts import read_attempts, standing
 from ..engine.store.run import Run
 from .baseline import EXPORT_CURE, held_out_answers
-from .classes import Merger, Superclasses, Thresholds, read_superclasses, read_thresholds
-from .database import UNDATED, Database, attach, connect, fetch, period_name
+from .classes import Merger, Superclasses, Thresholds, read_thresholds
+from .database import UNDATED, Database, connect, fetch, period_name
 from .predictions import as_run, listed, warn_if_fast
 from .quantify import ADJUSTED, METHODS, PROBABILISTIC, Estimate, Rates, estimate
 from .sampling import attach_samples, counting_key, sampled_periods
 from .scored import places_of
+from .units import Units
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,7 @@ class Counts:
     """Arrays are (periods,) or (periods, classes). `volume_ml` is NaN where it is not known.
 
     `images` includes those `abstained` from, which are by the class that they would have had.
+    It is in the `unit` that was counted: images or specimens.
     """
 
     periods: list[str]
@@ -35,12 +39,13 @@ class Counts:
     volume_ml: np.ndarray
     abundance: Estimate
     abstained: np.ndarray | None
+    unit: str = "images"
 
     def long(self) -> pa.Table:
         """A row for each period and class. Figures are null where nothing was sampled."""
         period, name = np.indices(self.abundance.count.shape).reshape(2, -1)
         count, low, high = (values.ravel() for values in vars(self.abundance).values())
-        figures = {"count": count, "low": low, "high": high, "images": self.images[period]}
+        figures = {"count": count, "low": low, "high": high, self.unit: self.images[period]}
         if self.abstained is not None:
             figures["abstained"] = self.abstained.ravel()
         if np.isfinite(volume := self.volume_ml[period]).any():
@@ -55,7 +60,7 @@ class Counts:
 
     def wide(self, per_ml: bool = False) -> pa.Table:
         """A row for each period, and a column for each class: its count, or its concentration."""
-        figures = {"images": self.images}
+        figures = {self.unit: self.images}
         if self.abstained is not None:
             figures["abstained"] = self.abstained.sum(axis=1)
         if np.isfinite(self.volume_ml).any():
@@ -63,7 +68,7 @@ class Counts:
         elif per_ml:
             raise CodendError("no period has a known volume: give --volumes TABLE")
         for name, counts in zip(self.classes, self.abundance.count.T, strict=True):
-            taken = name in ("period", "sampled", "images", "abstained", "volume_ml")
+            taken = name in ("period", "sampled", self.unit, "abstained", "volume_ml")
             figures[f"class:{name}" if taken else name] = (
                 counts / self.volume_ml if per_ml else counts
             )
@@ -85,30 +90,32 @@ def count(
     threshold: Thresholds | None = None,
     superclasses: Superclasses | None = None,
     volumes: str | Path | None = None,
+    **units: Any,
 ) -> Counts:
     """Count a run's images by class and by hour, day, week, month (all UTC) or sample.
 
     `method` is cc, ac, pcc or pac. Images at or below the `threshold` are counted apart.
+    `units` are the flags `rank`, `taxonomy`, `back_off`, `specimens` and `decide`.
     """
     run = as_run(run)
     if method not in METHODS:
         raise CodendError(f"the counting methods are {', '.join(METHODS)}, not {method}")
-    thresholds = read_thresholds(threshold, run.classes)
-    mapping = read_superclasses(superclasses, run.classes)
-    merger = Merger.of(run.classes, mapping)
-    rates = _rates(run, method, thresholds, mapping) if method in ADJUSTED else None
+    counted = Units(run, method, threshold is not None, superclasses, **units)
+    thresholds, classes = read_thresholds(threshold, run.classes), counted.classes
+    merger = Merger.of(classes, counted.mapping)
+    rates = _rates(run, method, thresholds, counted.mapping) if method in ADJUSTED else None
     if method in PROBABILISTIC or thresholds is not None:
         warn_if_fast(run, "abstention" if method not in PROBABILISTIC else method.upper())
     with connect() as database:
-        attach_samples(database, run, volumes)
-        sums = _sums(database, run, by, thresholds, method in PROBABILISTIC)
+        attach_samples(database, run, volumes, counted.attach(database))
+        sums = _sums(database, classes, by, thresholds, method in PROBABILISTIC)
         periods = sampled_periods(database, run, by)
     names, sampled = periods["period"].to_pylist(), periods["sampled"].to_numpy()
     if not sampled.any():
         raise CodendError(f"{run.path} holds no images yet: run codend classify")
 
-    at = places_of(sums["period"], names), places_of(sums["label"], run.classes)
-    kept, images = np.zeros((2, len(names), len(run.classes)), np.int64)
+    at = places_of(sums["period"], names), places_of(sums["label"], classes)
+    kept, images = np.zeros((2, len(names), len(classes)), np.int64)
     kept[at], images[at] = sums["kept"].to_numpy(), sums["images"].to_numpy()
     votes = kept
     if method in PROBABILISTIC:
@@ -122,19 +129,19 @@ def count(
         volume_ml=periods["volume_ml"].to_numpy(),
         abundance=estimate(merger.add_up(votes), rates),
         abstained=None if thresholds is None else merger.add_up(images - kept),
+        unit=counted.unit,
     )
     _warn_of_gaps(run, by, counts)
     return counts
 
 
 def _sums(
-    database: Database, run: Run, by: str, thresholds: np.ndarray | None, scores: bool
+    database: Database, classes: Sequence[str], by: str, thresholds: np.ndarray | None, scores: bool
 ) -> pa.Table:
     """`period`, `label`, `images`, `kept`, then with `scores` each class's sum over those kept."""
-    attach(database, "predictions", run)
-    limits = np.full(len(run.classes), -1, np.float32) if thresholds is None else thresholds
-    database.register("limits", pa.table({"label": run.classes, "threshold": limits}))
-    columns = range(1, len(run.classes) + 1) if scores else ()
+    limits = np.full(len(classes), -1, np.float32) if thresholds is None else thresholds
+    database.register("limits", pa.table({"label": classes, "threshold": limits}))
+    columns = range(1, len(classes) + 1) if scores else ()
     database.execute(
         f"""CREATE TABLE sums AS
             SELECT {counting_key(by)} AS key, sample, label, raw_confidence > threshold AS kept,
@@ -174,7 +181,9 @@ def _warn_of_gaps(run: Run, by: str, counts: Counts) -> None:
         log.warning("%s images could not be read and are not counted", f"{failed:,}")
     if by != "sample" and counts.periods[-1] == UNDATED and counts.images[-1]:
         undated = f"{counts.images[-1]:,}"
-        log.warning("%s images have no time and count as %s: try --by sample", undated, UNDATED)
+        log.warning(
+            "%s %s have no time and count as %s: try --by sample", undated, counts.unit, UNDATED
+        )
     known = np.isfinite(counts.volume_ml[counts.sampled])
     if known.any() and not known.all():
         log.warning("%d periods have a sample of unknown volume, and no concentration", sum(~known))

@@ -11,7 +11,6 @@ import pyarrow as pa
 from ..engine.errors import CodendError
 from ..engine.machine import usable_cores
 from ..engine.store.parts import list_parts
-from ..engine.store.rows import SCHEMAS
 from ..engine.store.run import Run
 
 Database = duckdb.DuckDBPyConnection
@@ -49,12 +48,17 @@ def attach(database: Database, name: str, run: Run, table: str = "predictions") 
     if parts:
         database.read_parquet(parts, hive_partitioning=False).create_view(name)
     else:
-        database.register(name, SCHEMAS[table].empty_table())
+        database.register(name, run.schema(table).empty_table())
 
 
 def fetch(database: Database, query: str) -> pa.Table:
     """Users' text goes in as a registered table, never into the query."""
     return database.sql(query).to_arrow_table()
+
+
+def quoted(column: str) -> str:
+    """SQL for a column whose name comes from a user, as a rank's does."""
+    return '"' + column.replace('"', '""') + '"'
 
 
 def period_key(by: str, time: str = "time") -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ..engine.store.run import Run
 from .baseline import held_out_answers
 from .classes import Superclasses, read_superclasses
 from .matching import Matching, join_labels
@@ -115,12 +116,27 @@ def evaluate(
     """
     source, truth = read_predictions(predictions), read_labels(labels)
     rows, matching = join_labels(source, truth, by, ["raw_confidence", "scores"] * bool(source.run))
-    warn_if_fast(source.run, "the abstention table, PCC or PAC")
-    answers, cells = Scored.of(rows, source.classes), rows_by(rows["cell"])
-    before = held_out = held_out_answers(source.run)
+    options = superclasses, reference, reference_labels
+    return evaluate_joined(rows, source.classes, matching, source.run, truth, *options)
+
+
+def evaluate_joined(
+    rows: pa.Table,
+    classes: tuple[str, ...],
+    matching: Matching,
+    run: Run | None,
+    labels: str | Path | pa.Table,
+    superclasses: Superclasses | None = None,
+    reference: Source | None = None,
+    reference_labels: str | Path | pa.Table | None = None,
+) -> Evaluation:
+    """From `join_labels`. With a `run`, the rows are held against its model's held-out images."""
+    warn_if_fast(run, "the abstention table, PCC or PAC")
+    answers, cells = Scored.of(rows, classes), rows_by(rows["cell"])
+    before = held_out = held_out_answers(run)
     if reference is not None:
         other = read_predictions(reference)
-        its_truth = truth if reference_labels is None else read_labels(reference_labels)
+        its_truth = read_labels(labels if reference_labels is None else reference_labels)
         before = Scored.of(join_labels(other, its_truth)[0], other.classes)
     found = assess(answers, cells, matching, before, held_out)
     if superclasses is None:

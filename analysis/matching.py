@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ..engine.errors import CodendError
-from .database import Database, connect, fetch, period_name
+from .database import Database, connect, fetch, period_name, quoted
 from .predictions import Predictions, listed, respell
 
 log = logging.getLogger(__name__)
@@ -93,6 +93,7 @@ def join_labels(
 ) -> tuple[pa.Table, Matching]:
     """The labelled images, by id: `id`, `truth`, `label`, `cell`, `period` and a run's `columns`.
 
+    `truth_id` is the id that the labels use.
     A cell is the labels' own `cell` column or, without one, the period.
     """
     period = period_name(by)
@@ -102,7 +103,8 @@ def join_labels(
         database.register("labels", labels)
         matching = match(database, "predictions", "labels", (predictions.name, "the label set"))
         wanted = ["id", "other.label AS truth", "label", f"{period} AS period", f"{cell} AS cell"]
-        rows = fetch(database, f"SELECT {', '.join([*wanted, *columns])} FROM pairs")
+        wanted += ["other.id AS truth_id", *map(quoted, columns)]
+        rows = fetch(database, f"SELECT {', '.join(wanted)} FROM pairs")
     if matching.second.images:
         log.warning(
             "%s labelled images are not in %s, such as %s",

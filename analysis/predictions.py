@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard, cast
 
 import pyarrow as pa
 
@@ -22,7 +23,8 @@ log = logging.getLogger(__name__)
 
 Source = str | Path | Run | pa.Table
 
-_COLUMNS = [("id", "path", "file", "filename", "image"), ("label", "class", "taxon")]
+_ID = ("id", "path", "file", "filename", "image", "specimen", "specimen_id", "individual")
+_COLUMNS = [_ID, ("label", "class", "taxon")]
 _PLANKIFORMER = re.compile(r"(.*[^-\s].*)-{18} ?(.*)")
 
 
@@ -54,24 +56,25 @@ class Predictions:
             database.register(name, self.rows)
 
 
-def read_predictions(source: Source) -> Predictions:
+def read_predictions(source: Source, name: str | None = None) -> Predictions:
     """A run, a table with `id` and `label`, or Plankiformer's prediction text."""
-    if isinstance(source, Run) or (isinstance(source, str | Path) and Path(source).is_dir()):
+    if is_run(source):
         run = as_run(source)
         return Predictions(str(run.path), run.classes, run)
-    name, rows = _read_answers(source)
+    name, rows = _read_answers(cast(str | Path | pa.Table, source), name)
     ids = [id.replace("\\", "/") for id in rows["id"].to_pylist()]
     columns = {
         "id": rows["id"],
         "label": rows["label"],
         "sample": pa.array([posixpath.dirname(id) or "." for id in ids], pa.string()),
         "time": pa.array([time_of(posixpath.basename(id)) for id in ids], TIME),
+        **{c: rows[c] for c in rows.column_names if c.startswith(level_column(""))},
     }
     classes = sorted(filter(None, rows["label"].unique().to_pylist()))
     return Predictions(name, tuple(classes), pa.table(columns))
 
 
-def read_labels(source: str | Path | pa.Table) -> pa.Table:
+def read_labels(source: str | Path | pa.Table, name: str | None = None) -> pa.Table:
     """`id`, `label` and any `cell`, from class folders, EcoTaxa's validated objects or a table.
 
     Unlabelled rows are left out.
@@ -84,7 +87,7 @@ def read_labels(source: str | Path | pa.Table) -> pa.Table:
         rows = pa.table({"id": [i.id for i in images], "label": [i.label or "" for i in images]})
         name = str(source)
     else:
-        name, rows = _read_answers(source)
+        name, rows = _read_answers(source, name)
     labelled = rows.filter(pa.array(rows["label"].to_numpy() != ""))
     if not len(labelled):
         raise CodendError(f"{name} labels no image: give class folders, or a table of id and label")
@@ -97,6 +100,10 @@ def folder_above(path: Path) -> Path:
     """Where the ids of an input start. Those of a container or an image start with its name."""
     is_file = any(test(path.name) for test in (is_tar, is_zip, is_image)) and not path.is_dir()
     return path.parent if is_file else path
+
+
+def is_run(source: Source) -> TypeGuard[str | Path | Run]:
+    return isinstance(source, Run) or (isinstance(source, str | Path) and Path(source).is_dir())
 
 
 def as_run(source: str | Path | Run) -> Run:
@@ -130,7 +137,8 @@ def warn_if_fast(run: Run | None, what: str) -> None:
         )
 
 
-def _read_answers(source: str | Path | pa.Table) -> tuple[str, pa.Table]:
+def load_answers(source: str | Path | pa.Table) -> tuple[str, pa.Table]:
+    """A table's name, and as text its `id`, `label` and any `cell`, `split` and levels."""
     if isinstance(source, str | Path):
         name, rows = str(source), _read_plankiformer(Path(source))
         rows = read_table(Path(source), _COLUMNS) if rows is None else rows
@@ -138,9 +146,15 @@ def _read_answers(source: str | Path | pa.Table) -> tuple[str, pa.Table]:
         name, rows = "the table", source
     kept = {
         c: rows[c].cast(pa.string()).fill_null("")
-        for c in ("id", "label", "cell")
-        if c in rows.column_names
+        for c in rows.column_names
+        if c in ("id", "label", "cell", "split") or c.startswith(level_column(""))
     }
+    return name, pa.table(kept)
+
+
+def _read_answers(source: str | Path | pa.Table, name: str | None) -> tuple[str, pa.Table]:
+    own, rows = load_answers(source)
+    name, kept = name or own, {c: rows[c] for c in rows.column_names if c != "split"}
     with connect() as database:
         database.register("rows", pa.table({**kept, "label": respell(kept["label"])}))
         database.execute("CREATE TABLE answers AS SELECT DISTINCT * FROM rows")

@@ -18,9 +18,15 @@ log = logging.getLogger(__name__)
 _VOLUME = ("volume_ml", "volume_(ml)", "volume_[ml]", "ml_analyzed")
 
 
-def attach_samples(database: Database, run: Run, volumes: str | Path | None) -> None:
-    """Make the table `samples`: `sample`, `start`, and `volume_ml`, which `volumes` overrides."""
-    attach(database, "stored", run, "samples")
+def attach_samples(
+    database: Database, run: Run, volumes: str | Path | None, sample: str = "sample"
+) -> None:
+    """Make the table `samples`: `sample`, `start`, and `volume_ml`, which `volumes` overrides.
+
+    `sample` is SQL for the name that a stored sample counts under.
+    """
+    attach(database, "written", run, "samples")
+    database.execute(f"CREATE VIEW stored AS SELECT * REPLACE ({sample} AS sample) FROM written")
     given = _read_volumes(Path(volumes)) if volumes else {}
     schema = pa.schema([("sample", pa.string()), ("given", pa.float64())])
     database.register("volumes", pa.table([list(given), list(given.values())], schema=schema))

@@ -33,7 +33,7 @@ class Scored:
         truth, label = (places_of(rows[name], classes) for name in ("truth", "label"))
         if "scores" not in rows.column_names:
             return cls(classes, truth, label)
-        scores = rows["scores"].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
+        scores = scores_of(rows)
         scores = np.pad(scores, [(0, 0), (0, len(classes) - scores.shape[1])])
         return cls(classes, truth, label, rows["raw_confidence"].to_numpy(), scores)
 
@@ -58,6 +58,11 @@ class Scored:
         limits = np.asarray(thresholds, np.float32)
         confident = self.raw_confidence > (limits[self.label] if limits.ndim else limits)
         return replace(self, label=np.where(confident, self.label, NO_ANSWER))
+
+
+def scores_of(rows: pa.Table) -> np.ndarray:
+    """(N, classes), from at least one row."""
+    return rows["scores"].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
 
 
 def places_of(names: pa.Array | pa.ChunkedArray, classes: Sequence[str]) -> np.ndarray:

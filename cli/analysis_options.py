@@ -46,3 +46,27 @@ labels = partial(
     metavar="LABELS",
     help="The true classes: class folders, or a table of id and label.",
 )
+taxonomy = click.option(
+    "--taxonomy",
+    metavar="TABLE|zoolake",
+    help="A table of label and its ranks, the highest first. [default: the run's own]",
+)
+rank = click.option("--rank", metavar="RANK", help="Count at this rank, such as family.")
+back_off = click.option(
+    "--back-off",
+    type=float,
+    metavar="SCORE",
+    help="Answer with the deepest taxon whose summed score is above this.",
+)
+specimens = partial(
+    click.option,
+    "--specimens",
+    metavar="folder|pattern:REGEX|TABLE",
+    help="Take a specimen's images together: by folder, by name, or by a table of id and specimen.",
+)
+decide = partial(
+    click.option,
+    "--decide",
+    type=click.Choice(["average", "vote"], case_sensitive=False),
+    help="Label a specimen by its images' mean scores, or by their majority. [default: average]",
+)

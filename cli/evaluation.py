@@ -13,22 +13,22 @@ if TYPE_CHECKING:
 _LISTED = 20
 
 
-def print_evaluation(found: "Evaluation") -> None:
+def print_evaluation(found: "Evaluation", unit: str = "images") -> None:
     print_facts(
         [
-            ("Scored", f"{found.images:,} images, matched by {found.matching.by}"),
+            ("Scored", f"{found.images:,} {unit}, matched by {found.matching.by}"),
             ("Not labelled", unmatched(found.matching.first)),
             ("Not predicted", unmatched(found.matching.second)),
             ("Test cells", f"{len(found.cells):,}"),
         ]
     )
-    _print_tables(found)
+    _print_tables(found, unit)
     if found.superclasses:
         click.echo("\nBY SUPERCLASS")
-        _print_tables(found.superclasses)
+        _print_tables(found.superclasses, unit)
 
 
-def _print_tables(found: "Evaluation") -> None:
+def _print_tables(found: "Evaluation", unit: str) -> None:
     from ..analysis.metrics import METRIC_NAMES
 
     rows = []
@@ -44,19 +44,19 @@ def _print_tables(found: "Evaluation") -> None:
         )
     print_section(
         "By class",
-        ["class", "images", "predicted", "bias", "precision", "recall", "F1", "fall-out"],
+        ["class", unit, "predicted", "bias", "precision", "recall", "F1", "fall-out"],
         [list(vars(one).values()) for one in found.classes],
     )
     print_section(
         "Commonest mistakes",
-        ["true class", "predicted", "images"],
+        ["true class", "predicted", unit],
         [[true, said or "(no answer)", images] for true, said, images in found.mistakes()],
         most=_LISTED // 2,
     )
     cells = sorted(found.cells, key=lambda cell: -cell.images) if found.cells[1:] else []
     print_section(
         "By cell, largest first",
-        ["cell", "images", "accuracy", "expected", "macro F1", "Bray-Curtis", "NMAE"],
+        ["cell", unit, "accuracy", "expected", "macro F1", "Bray-Curtis", "NMAE"],
         [
             [c.cell, c.images, c.accuracy, c.expected_accuracy, c.macro_f1, c.bray_curtis, c.nmae]
             for c in cells

@@ -6,7 +6,8 @@ manifest.json          see `Manifest`
 <member>.<16>.onnx     the same in fp16 and in bf16
 <member>.safetensors   the weights, read by the member's graph and by torch alike
 check.npz              drawn `images`, and eager torch's log-scores under each member's name
-reference/             optional; see `reference.py`
+heads.npz              only with a `Strategy`; see `heads.py`. An SVM has none of the four above
+reference/             optional; see `reference.py`, and `taxonomy.py` for its taxonomy.csv
 """
 
 import hashlib
@@ -21,6 +22,7 @@ from .files import read_json, write_json
 from .manifest import FORMAT, VERSION, Manifest, Stage
 
 BUILT_IN = Path(__file__).parent / "zoolake"
+HEADS = "heads.npz"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,18 @@ class Bundle:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.manifest.classes
+
+    @property
+    def backbone(self) -> "Bundle":
+        """See `Manifest.backbone`."""
+        return Bundle(self.path, self.manifest.backbone)
+
+    def refuse_heads(self, what: str) -> None:
+        if strategy := self.manifest.strategy:
+            raise CodendError(
+                f"{what} is for ordinary flat networks, and {self.manifest.name} is a {strategy} "
+                "with heads: train one without --strategy, --backbone or --svm"
+            )
 
     def graph(self, name: str, precision: str = "fp32") -> Path:
         return self.path / (f"{name}.onnx" if precision == "fp32" else f"{name}.{precision}.onnx")
@@ -59,6 +73,7 @@ class Bundle:
     def stages(self, mode: str) -> tuple[Stage, ...]:
         if mode == "exact":
             return (self.manifest.exact,)
+        self.refuse_heads("fast mode")
         if self.manifest.fast is None:
             raise CodendError(
                 f"{self.path} is not calibrated for fast mode: "
@@ -83,6 +98,8 @@ class Bundle:
             "precision": manifest.precision,
             "stages": [asdict(stage) for stage in stages],
         }
+        if manifest.strategy:
+            facts["heads"] = manifest.files[HEADS], asdict(manifest.strategy)
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 

@@ -1,6 +1,6 @@
 """What a bundle says of itself in `manifest.json`."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from .architecture import Architecture
@@ -11,6 +11,8 @@ FORMAT = "codend bundle"
 VERSION = 1
 
 PRECISIONS = ("fp32", "fp16", "bf16")
+
+STRATEGIES = ("flat", "per-level", "per-parent")
 
 Mean = Literal["geometric", "arithmetic"]
 
@@ -60,6 +62,22 @@ class FastMode:
 
 
 @dataclass(frozen=True)
+class Strategy:
+    """The answer comes from the classifiers in `heads.npz`, arranged as one of `STRATEGIES`.
+
+    They read the `features` outputs of the one member or, if that is 0, are SVMs that read the
+    descriptors. Per level, `levels` gives each class's taxon at each rank.
+    """
+
+    name: str
+    features: int
+    levels: dict[str, list[str]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.name} {'CNN' if self.features else 'SVM'}"
+
+
+@dataclass(frozen=True)
 class Manifest:
     """`files` maps each other file of the bundle to its SHA-256."""
 
@@ -74,6 +92,7 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict)
     parity: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
+    strategy: Strategy | None = None
 
     def __post_init__(self) -> None:
         check_classes(self.classes)
@@ -81,8 +100,24 @@ class Manifest:
             raise CodendError(f"the mean must be geometric or arithmetic, not {self.mean}")
         if self.precision not in PRECISIONS:
             raise CodendError(f"the precision must be one of {', '.join(PRECISIONS)}")
-        if not self.members or not self.views:
+        if not (self.members or self.is_svm) or not self.views:
             raise CodendError("a bundle needs at least one member and one view")
+
+    @property
+    def is_svm(self) -> bool:
+        return self.strategy is not None and not self.strategy.features
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        return self.strategy.levels if self.strategy else {}
+
+    @property
+    def backbone(self) -> "Manifest":
+        """The networks as a back end sees them: under heads, each feature is a class."""
+        if self.strategy is None or self.is_svm:
+            return self
+        features = tuple(f"feature {number}" for number in range(self.strategy.features))
+        return replace(self, classes=features, strategy=None)
 
     @property
     def exact(self) -> Stage:
@@ -116,6 +151,8 @@ class Manifest:
             stages = tuple(Stage(**stage) for stage in fast["stages"])
             student = _member(fast["student"]) if fast["student"] else None
             values["fast"] = FastMode(stages, fast["agreement"], student, fast["evidence"])
+        if strategy := stored.get("strategy"):
+            values["strategy"] = Strategy(**strategy)
         return cls(**values)
 
 

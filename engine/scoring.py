@@ -1,6 +1,6 @@
 """How the passes over members and views become one answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,13 +16,24 @@ class Answers:
     """Arrays of one row an image. `audit` is the full ensemble's class number, or -1.
 
     `raw` (N, classes) is the mean over passes, before a geometric mean is normalised.
-    `stage` numbers the stage that answered.
+    `stage` numbers the stage that answered. Where heads answer, `picks` (N, 1 + levels) holds
+    class numbers: the label's, then one within the taxon that each level chose.
     """
 
     raw: np.ndarray
     passes: np.ndarray
     stage: np.ndarray
     audit: np.ndarray
+    picks: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if self.picks.ndim == 1:
+            object.__setattr__(self, "picks", np.empty((len(self.raw), 0), np.int64))
+
+    @property
+    def label(self) -> np.ndarray:
+        """The end of a branch need not be the class with the highest score."""
+        return self.picks[:, 0] if self.picks.shape[1] else self.raw.argmax(axis=1)
 
     @property
     def scores(self) -> np.ndarray:

@@ -99,7 +99,7 @@ def _of_counts(found: Findings) -> Iterator[Notice]:
     if not found.summary.days:
         yield Notice(False, "abundances", "No image has a time.", "Figures are by sample.")
     elif counts.periods[-1] == UNDATED and counts.images[-1]:
-        headline = f"{_many(counts.images[-1], 'image')} had no time."
+        headline = f"{_many(counts.images[-1], counts.unit[:-1])} had no time."
         yield Notice(False, "abundances", headline, f"They come last, as “{UNDATED}”.")
     shelves = (shelf for shelf in found.gallery.shelves if shelf.images >= _MIN_IMAGES)
     if unsure := [shelf.name for shelf in shelves if shelf.doubtful_share > _DOUBTFUL_SHARE]:

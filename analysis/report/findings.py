@@ -1,7 +1,11 @@
 """All that the report says, worked out before any of it is drawn."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +16,13 @@ from ..alarm import Alarm
 from ..baseline import choose_baseline
 from ..classes import Superclasses
 from ..counting import Counts, count
-from ..evaluation import Evaluation, evaluate
+from ..evaluation import Evaluation
 from ..predictions import read_labels
+from ..ranks import TaxonomySource
 from ..shift import Shift, diagnosed, monitored
+from ..standings import Standings, side_by_side
 from .gallery import CONFIDENCE_BINS, Gallery, gather_gallery
+from .taxa import Taxa, gather_taxa
 
 _ERRORS = 20
 
@@ -30,6 +37,8 @@ class Findings:
     counts: Counts
     gallery: Gallery
     errors: list[dict[str, str]]
+    taxa: Taxa | None
+    standings: Standings | None
     evaluation: Evaluation | None
     shift: Shift | None = None
     reference_confidences: np.ndarray | None = None
@@ -43,20 +52,48 @@ def gather(
     reference: Run | None,
     superclasses: Superclasses | None,
     volumes: str | Path | None,
+    *,
+    rank: str | None = None,
+    taxonomy: TaxonomySource | None = None,
+    back_off: float | None = None,
+    specimens: str | Path | None = None,
+    decide: str | None = None,
 ) -> Findings:
     summary = run.summary()
     if not summary.images:
         raise CodendError(f"{run.path} holds no classified images: see codend info {run.path}")
     by = by if summary.days else "sample"
     truth = None if labels is None else read_labels(labels)
+    counting: dict[str, Any] = {
+        "by": by,
+        "volumes": volumes,
+        "specimens": specimens,
+        "decide": decide,
+    }
+    with _each_warning_once():
+        counts = count(run, superclasses=superclasses, **counting)
+        taxa = gather_taxa(run, rank, taxonomy, back_off, **counting)
+        standings = evaluation = None
+        if truth is not None:
+            standings = side_by_side(
+                [run],
+                truth,
+                taxonomy=taxonomy,
+                specimens=specimens,
+                decide=[decide] if decide else [],
+                back_off=back_off,
+                by=by,
+                superclasses=superclasses,
+            )
+            evaluation = standings.detail
     found = Findings(
         run=run,
         by=by,
         summary=summary,
-        counts=count(run, by=by, superclasses=superclasses, volumes=volumes),
-        evaluation=None
-        if truth is None
-        else evaluate(run, truth, by=by, superclasses=superclasses),
+        counts=counts,
+        taxa=taxa,
+        standings=standings,
+        evaluation=evaluation,
         gallery=gather_gallery(run),
         errors=run.errors().head(_ERRORS).to_pylist(),
     )
@@ -73,3 +110,21 @@ def gather(
     except CodendError as error:
         found = replace(found, left_out=str(error))
     return found
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """The page counts one run in several ways, and each count warns of the same gaps."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        before = len(said)
+        said.add(record.getMessage())
+        return len(said) > before
+
+    log = logging.getLogger(count.__module__)
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -28,11 +29,15 @@ def write_report(
     reference: str | Path | Run | None = None,
     superclasses: Superclasses | None = None,
     volumes: str | Path | None = None,
+    **units: Any,
 ) -> list[Notice]:
-    """Write one HTML page that needs no network, and return what it says needs attention."""
+    """Write one HTML page that needs no network, and return what it says needs attention.
+
+    `units` are those of `count`.
+    """
     check_output(Path(output), ".html", ".htm")
     other = None if reference is None else as_run(reference)
-    found = gather(as_run(run), by, labels, other, superclasses, volumes)
+    found = gather(as_run(run), by, labels, other, superclasses, volumes, **units)
     attention = notices(found)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),

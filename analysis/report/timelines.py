@@ -30,7 +30,9 @@ def abundances(figure: Figure, counts: Counts) -> None:
         floor = floor + layer
         keys.append(Patch(color=colour, label=name))
     if _shade_gaps(axes, np.isnan(values[:, 0])):
-        keys.insert(0, Patch(color=PALE, label="not sampled" if unit == "images" else "no volume"))
+        keys.insert(
+            0, Patch(color=PALE, label="not sampled" if unit == counts.unit else "no volume")
+        )
     axes.legend(keys[::-1], [str(k.get_label()) for k in keys[::-1]], loc=(1.01, 0))
     axes.set(ylabel=unit, ylim=(0, None))
     name_periods(axes, counts.periods, 7)
@@ -100,7 +102,7 @@ def _in_units(counts: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
     per_ml = np.isfinite(counts.volume_ml[counts.sampled]).mean() > 0.5
     divisor = np.where(counts.sampled, counts.volume_ml if per_ml else 1, np.nan)[:, None]
     count, low, high = (values / divisor for values in vars(counts.abundance).values())
-    return count, low, high, "per ml" if per_ml else "images"
+    return count, low, high, "per ml" if per_ml else counts.unit
 
 
 def _commonest(counts: Counts) -> np.ndarray:

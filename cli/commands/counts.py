@@ -32,6 +32,11 @@ def _threshold(_context: click.Context, _option: click.Parameter, text: str | No
     help="Abstain at or below this confidence; or a table of class and threshold.",
 )
 @analysis_options.superclasses
+@analysis_options.rank
+@analysis_options.taxonomy
+@analysis_options.back_off
+@analysis_options.specimens()
+@analysis_options.decide()
 @analysis_options.volumes
 @click.option("--wide", is_flag=True, help="A column for each class, without intervals.")
 @click.option("--per-ml", is_flag=True, help="As --wide, with concentrations for counts.")
@@ -47,6 +52,7 @@ def counts(
     \b
     Example:
       codend counts run --by week --wide -o counts.csv
+      codend counts run --rank family --back-off 0.9
     """
     from ...analysis.counting import count
     from ...analysis.saving import check_output, save_table, write_csv

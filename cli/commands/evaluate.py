@@ -6,11 +6,25 @@ import click
 from .. import analysis_options, options
 from ..console import print_json
 from ..evaluation import print_evaluation
+from ..standings import print_standings
+
+
+def _named(_context: click.Context, _argument: click.Parameter, words: tuple[str, ...]) -> Any:
+    """NAME=PATH, unless a file is called so."""
+    pairs = [(word, *word.partition("=")[::2]) for word in words]
+    return [
+        (name, Path(path)) if name and path and not Path(word).exists() else Path(word)
+        for word, name, path in pairs
+    ]
 
 
 @click.command()
-@click.argument("predictions", type=options.PATH)
+@click.argument("answers", metavar="PREDICTIONS...", nargs=-1, required=True, callback=_named)
 @analysis_options.labels(required=True)
+@analysis_options.taxonomy
+@analysis_options.back_off
+@analysis_options.specimens()
+@analysis_options.decide(multiple=True)
 @analysis_options.by
 @analysis_options.superclasses
 @click.option(
@@ -27,22 +41,34 @@ from ..evaluation import print_evaluation
     help="Write the confusion matrix, as .csv or .parquet.",
 )
 @options.as_json
-def evaluate(predictions: Path, confusion: Path | None, as_json: bool, **settings: Any) -> None:
+def evaluate(answers: list[Any], confusion: Path | None, as_json: bool, **settings: Any) -> None:
     """Score PREDICTIONS against labels.
 
     PREDICTIONS is a run, a table of id and label, or Plankiformer's prediction text. Test cells
     are the periods of --by, or the labels' own `cell` column.
 
+    Several are scored side by side, and NAME=PREDICTIONS names one. Those of one name are
+    repeated splits, as are the values of a table's `split` column.
+
     \b
     Example:
       codend evaluate run --labels labelled/
+      codend evaluate run experts.csv --labels truth.csv --taxonomy taxa.csv
     """
     from ... import analysis
     from ...analysis.saving import save_table
 
     if settings["reference_labels"] and not settings["reference"]:
         raise click.UsageError("--reference-labels needs --reference")
-    evaluation = analysis.evaluate(predictions, **settings)
+    found = analysis.side_by_side(answers, **settings)
     if confusion:
-        save_table(evaluation.confusion_table(), confusion)
-    print_json(evaluation) if as_json else print_evaluation(evaluation)
+        if found.detail is None:
+            raise click.UsageError("--confusion is for one set of answers and one split")
+        save_table(found.detail.confusion_table(), confusion)
+    if as_json:
+        print_json(found.to_json())
+        return
+    if found.detail:
+        print_evaluation(found.detail, found.unit)
+    if found.ranks or not found.detail:
+        print_standings(found)

@@ -22,6 +22,11 @@ from ..sections import print_attention
 @analysis_options.labels()
 @analysis_options.reference_run
 @analysis_options.superclasses
+@analysis_options.rank
+@analysis_options.taxonomy
+@analysis_options.back_off
+@analysis_options.specimens()
+@analysis_options.decide()
 @analysis_options.volumes
 def report(run: Path, output: Path, **settings: Any) -> None:
     """Write one HTML page on a run: what needs attention, abundances, shift and a gallery.

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from ..errors import CodendError
 from ..files import read_json
 from .parts import list_parts
-from .rows import SCHEMAS
+from .rows import SCHEMAS, with_levels
 from .summary import Summary, summarise
 
 if TYPE_CHECKING:
@@ -33,6 +35,19 @@ class Run:
     def mode(self) -> str:
         return self.header["mode"]
 
+    @property
+    def strategy(self) -> str:
+        """flat, per-level or per-parent."""
+        return self.header["model"].get("strategy", "flat")
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        """For a per-level model, each class's taxon at each rank."""
+        return self.header.get("levels", {})
+
+    def schema(self, table: str) -> pa.Schema:
+        return with_levels(SCHEMAS[table], self.levels if table == "predictions" else ())
+
     def predictions(self) -> "Dataset":
         return self._table("predictions")
 
@@ -51,7 +66,7 @@ class Run:
         from pyarrow.dataset import dataset
 
         parts = [str(part) for part in list_parts(self.path / name)]
-        return dataset(parts, schema=SCHEMAS[name], format="parquet")
+        return dataset(parts, schema=self.schema(name), format="parquet")
 
 
 def open_run(path: str | Path) -> Run:

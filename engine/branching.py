@@ -1,0 +1,61 @@
+"""The choices that a taxonomy puts before a model, as groupings of its classes.
+
+A grouping is an array (classes,) of group numbers, in the order in which they first come, with
+-1 for a class that has no part in the choice.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .taxonomy import LEAF, Lineage, Taxonomy, cut
+
+
+def numbered(things: Iterable[object]) -> np.ndarray:
+    """Equal things get equal numbers."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(thing, len(numbers)) for thing in things], np.int64)
+
+
+def levels(taxonomy: Taxonomy, lineages: Sequence[Lineage]) -> dict[str, list[str]]:
+    """Each class's taxon at each rank. A class that ends higher stays a group of its own."""
+    return {
+        name: [taxonomy.name(cut(lineage, rank)) for lineage in lineages]
+        for rank, name in enumerate(taxonomy.ranks)
+        if name != LEAF
+    }
+
+
+def forks(lineages: Sequence[Lineage]) -> dict[Lineage, np.ndarray]:
+    """The taxa with several ways on, parents first. Being a class itself is one way."""
+    below: dict[Lineage, list[int]] = {}
+    for number, lineage in enumerate(lineages):
+        for depth in range(len(lineage) + 1):
+            below.setdefault(lineage[:depth], []).append(number)
+    found = {}
+    for taxon, inside in sorted(below.items()):
+        if (ways := numbered(lineages[n][: len(taxon) + 1] for n in inside)).any():
+            found[taxon] = np.full(len(lineages), -1)
+            found[taxon][inside] = ways
+    return found
+
+
+def firsts(groups: np.ndarray) -> np.ndarray:
+    """The first class of each group."""
+    numbers, places = np.unique(groups, return_index=True)
+    return places[numbers >= 0]
+
+
+class Descent:
+    """Images on their way down, each at the taxon told by its `first` class and its `size`."""
+
+    def __init__(self, images: int, classes: int) -> None:
+        self.first, self.size = np.zeros(images, np.int64), np.full(images, classes)
+
+    def at(self, fork: np.ndarray) -> np.ndarray:
+        """The rows that stand at a fork."""
+        inside = np.flatnonzero(fork >= 0)
+        return np.flatnonzero((self.first == inside[0]) & (self.size == len(inside)))
+
+    def take(self, fork: np.ndarray, rows: np.ndarray, ways: np.ndarray) -> None:
+        self.first[rows], self.size[rows] = firsts(fork)[ways], np.bincount(fork[fork >= 0])[ways]
