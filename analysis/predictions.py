@@ -14,7 +14,7 @@ from ..engine.camera import time_of
 from ..engine.errors import CodendError
 from ..engine.labels import read_class_folders, read_validated
 from ..engine.sources.names import is_image, is_tar, is_zip
-from ..engine.store.rows import TIME
+from ..engine.store.rows import TIME, level_column
 from ..engine.store.run import Run, open_run
 from ..engine.tables import MAX_BYTES, fold, read_table
 from .database import Database, attach, connect, fetch

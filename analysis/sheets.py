@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from ..engine.errors import CodendError
+from ..engine.labels import read_validated
 from ..engine.sources.names import is_image
 from ..engine.specimens import Specimens
 from ..engine.store.rows import level_column
@@ -79,7 +80,10 @@ def read_sheets(
     sets = [(name, as_run(one) if is_run(one) else one) for name, one in _named(answers)]
     runs = [source for _, source in sets if isinstance(source, Run)]
     truths = {}
-    for split, rows in _splits(labels):
+    is_table = isinstance(labels, pa.Table) or not (
+        Path(labels).is_dir() or read_validated(Path(labels))
+    )
+    for split, rows in _splits(labels) if is_table else [("", labels)]:
         rows = read_labels(rows, str(labels) if isinstance(labels, str | Path) else "the table")
         blanks = [name for name in rows["label"].unique().to_pylist() if is_blank(name)]
         rows = rows.filter(~ds.field("label").isin(pa.array(blanks, pa.string())))
@@ -118,11 +122,8 @@ def _named(answers: Sequence[Source | Named]) -> list[Named]:
     ]
 
 
-def _splits(source: str | Path | pa.Table) -> Iterator[tuple[str, str | Path | pa.Table]]:
-    """A source without repeated splits has one, with no name."""
-    if isinstance(source, str | Path) and Path(source).is_dir():
-        yield "", source
-        return
+def _splits(source: str | Path | pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """A table without repeated splits has one, with no name."""
     name, rows = load_answers(source)
     splits = rows_by(rows["split"]) if "split" in rows.column_names else {}
     if {split.lower() for split in splits} <= _PARTS:

@@ -38,6 +38,8 @@ def print_summary(run: Path, summary: "Summary") -> None:
     if summary.wrong_field:
         doubt = "which this dark-field model cannot be trusted on"
         facts.append(("Bright-field", f"{summary.wrong_field:,} images, {doubt}"))
+    if summary.incoherent is not None:
+        facts.append(("Incoherent", f"{summary.incoherent:,} images, whose ranks disagree"))
     if summary.mode == "fast":
         facts.append(("Audit", _agreement(summary.audit.overall) if summary.audit else "no images"))
     if summary.passed_over:

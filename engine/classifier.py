@@ -13,7 +13,7 @@ from .errors import CodendError
 from .measuring import Content, Measured, measure
 from .model import Model
 from .settings import Settings
-from .store.rows import RESULTS, result_columns
+from .store.rows import RESULTS, result_columns, with_levels
 from .streams import batched, map_ahead
 
 Image = np.ndarray | str | Path
@@ -42,15 +42,21 @@ class Classifier:
         """
         if isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4):
             raise CodendError("predict takes a list of images: put a single one in brackets")
-        batches = []
+        levels = self._model.bundle.manifest.levels
+        batches, schema = [], with_levels(RESULTS, levels)
         for measured, answers in self._model.answer(self._prepare(images)):
             if not np.isfinite(answers.scores).all():
                 raise CodendError("the model's output is not finite")
             columns = result_columns(
-                answers, measured.extents, measured.descriptors, self.classes, self._model.stages
+                answers,
+                measured.extents,
+                measured.descriptors,
+                self.classes,
+                self._model.stages,
+                levels,
             )
-            batches.append(pa.record_batch(columns, schema=RESULTS))
-        return pa.Table.from_batches(batches, RESULTS)
+            batches.append(pa.record_batch(columns, schema=schema))
+        return pa.Table.from_batches(batches, schema)
 
     def _prepare(
         self, images: Iterable[Image]
@@ -69,7 +75,7 @@ class Classifier:
         contents = (os.fspath(i) if isinstance(i, str | Path) else np.array(i) for i in images)
         chunks = batched(enumerate(contents), self._model.chunk_size)
         for measured in map_ahead(work, chunks, threads=2, depth=4):
-            yield measured, measured.pixels, np.zeros(len(measured.pixels), bool)
+            yield measured, self._model.inputs(measured), np.zeros(len(measured.pixels), bool)
 
     def close(self) -> None:
         self._model.close()

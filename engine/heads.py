@@ -95,7 +95,7 @@ def couple(log_odds: np.ndarray) -> np.ndarray:
 
     This is exact wherever the pairs agree with some p, that is, where d_ij = log(p_i / p_j).
     """
-    shares = 1 / np.exp(np.minimum(-log_odds, 500)).sum(axis=2)
+    shares = 1 / np.exp(np.minimum(-log_odds, 80)).sum(axis=2)
     return shares / shares.sum(axis=1, keepdims=True)
 
 

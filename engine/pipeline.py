@@ -102,7 +102,7 @@ def _flow(
     meter: Meter,
     audit: float,
 ) -> None:
-    prepare = partial(_prepare, workers, audit)
+    prepare = partial(_prepare, workers, model, audit)
     with (
         closing(map_ahead(prepare, chunks, workers.count, depth=2 * workers.count + 2)) as prepared,
         closing(Behind(depth=64)) as behind,
@@ -117,7 +117,7 @@ def _flow(
 
 
 def _prepare(
-    workers: Workers, audit: float, chunk: Chunk
+    workers: Workers, model: Model, audit: float, chunk: Chunk
 ) -> tuple[tuple[Chunk, Measured], np.ndarray, np.ndarray]:
     measured = workers.measure(chunk.contents)
     chunk.contents = []
@@ -126,7 +126,7 @@ def _prepare(
         [audit > 0 and stable_hash(id, b"audit") < audit * 2**64 for id in ids], bool
     )
     # The cascade copies the pixels, so they need not wait with the chunk.
-    return (chunk, replace(measured, pixels=np.empty(0))), measured.pixels, audited
+    return (chunk, replace(measured, pixels=np.empty(0))), model.inputs(measured), audited
 
 
 def prefixes(run: Run, inputs: list[Path]) -> dict[Path, str]:

@@ -150,6 +150,9 @@ def _create_or_match(output: Path, bundle: Bundle, mode: str) -> Run:
             },
             "inputs": [],
         }
+        if strategy := manifest.strategy:
+            header["model"] |= {"strategy": strategy.name, "svm": manifest.is_svm}
+            header["levels"] = strategy.levels
         write_json(output / "run.json", header)
     run = open_run(output)
     if run.header["fingerprint"] != bundle.fingerprint(mode):

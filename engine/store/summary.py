@@ -30,6 +30,7 @@ class Summary:
     `hellinger` is the distance of all its images from the model's reference, if it has one.
     `reasons` counts the error rows by cause. `to_continue` holds the commands that would finish it.
     `wrong_field` counts the bright-field images that were given to a dark-field model.
+    `incoherent` counts those on which the ranks of a per-level model contradict each other.
     """
 
     model: str
@@ -49,6 +50,7 @@ class Summary:
     ran_on: list[str]
     to_continue: list[str]
     wrong_field: int = 0
+    incoherent: int | None = None
 
 
 def total_tally(run: Path) -> Tally:
@@ -84,6 +86,7 @@ def summarise(run: Path, header: dict[str, Any]) -> Summary:
         ran_on=sorted({f"{attempt.backend} on {attempt.device}" for attempt in worked}),
         to_continue=left.commands,
         wrong_field=tally.bright if is_dark_field(header) else 0,
+        incoherent=tally.incoherent if header.get("levels") else None,
     )
 
 

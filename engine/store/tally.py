@@ -24,6 +24,7 @@ class Tally:
     histograms: dict[str, np.ndarray] = field(default_factory=dict)
     passes: int = 0
     bright: int = 0
+    incoherent: int = 0
 
     @classmethod
     def of(cls, rows: pa.RecordBatch, profile: Profile | None) -> "Tally":
@@ -39,6 +40,8 @@ class Tally:
             agreed=Counter(day for day, fast, exact in zip(*audit, strict=True) if fast == exact),
             passes=int(rows["passes"].to_numpy().sum(dtype=np.int64)),
         )
+        if "coherent" in rows.schema.names:
+            tally.incoherent = rows["coherent"].false_count
         if profile is not None:
             days = dates.dictionary_encode()
             groups = days.indices.to_numpy().astype(np.int64)
@@ -53,6 +56,7 @@ class Tally:
             self.histograms[day] = self.histograms.get(day, 0) + counts
         self.passes += other.passes
         self.bright += other.bright
+        self.incoherent += other.incoherent
 
     def dumps(self) -> str:
         return json.dumps(vars(self), default=np.ndarray.tolist, separators=(",", ":"))
@@ -62,7 +66,7 @@ class Tally:
         stored = json.loads(text)
         histograms = {day: np.array(counts) for day, counts in stored["histograms"].items()}
         counters = {name: Counter(stored[name]) for name in _COUNTERS}
-        totals = {name: stored.get(name, 0) for name in ("passes", "bright")}
+        totals = {name: stored.get(name, 0) for name in ("passes", "bright", "incoherent")}
         return cls(**counters, histograms=histograms, **totals)
 
 

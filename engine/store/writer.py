@@ -86,11 +86,12 @@ class Writer:
     def _flush(self) -> None:
         if self._keys:
             *answers, extents, descriptors = map(np.concatenate, zip(*self._arrays, strict=True))
+            run = self._run
             results = result_columns(
-                Answers(*answers), extents, descriptors, self._run.classes, self._stages
+                Answers(*answers), extents, descriptors, run.classes, self._stages, run.levels
             )
             columns = [*map(list, zip(*self._keys, strict=True)), *results]
-            rows = pa.record_batch(columns, schema=SCHEMAS["predictions"])
+            rows = pa.record_batch(columns, schema=run.schema("predictions"))
             tally = Tally.of(rows, self._profile)
             tally.bright = self._bright
             self._parts["predictions"].add(rows, self._sources, tally)
