@@ -12,7 +12,15 @@ if TYPE_CHECKING:
     from .shift import measure_shift
     from .standings import side_by_side
 
-__all__ = ["compare", "convert", "count", "evaluate", "measure_shift", "side_by_side", "write_report"]
+__all__ = [
+    "compare",
+    "convert",
+    "count",
+    "evaluate",
+    "measure_shift",
+    "side_by_side",
+    "write_report",
+]
 
 _HOMES = {
     "compare": ".comparison",

@@ -142,7 +142,7 @@ def _answers(
     if not isinstance(source, Run):
         for split, rows in _splits(source):
             said = read_predictions(rows, name)
-            if specimens and isinstance(said.rows, pa.Table):
+            if specimens and not isinstance(said.rows, Run):
                 rows = said.rows.drop_columns(["sample", "time"])
                 if _are_images(rows, specimens, runs):
                     said = read_predictions(vote(rows, specimens), name)
@@ -165,7 +165,7 @@ def _truths_for(split: str, truths: dict[str, pa.Table], name: str) -> dict[str,
 
 
 def _columns(said: Predictions, run: Run | None) -> list[str]:
-    if isinstance(said.rows, pa.Table) and not run:
+    if not run and not isinstance(said.rows, Run):
         return [name for name in said.rows.column_names if name.startswith(level_column(""))]
     return ["raw_confidence", "scores", *map(level_column, run.levels if run else ())]
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ..engine.errors import CodendError
 from ..engine.specimens import Specimens
+from ..engine.store.parts import list_parts, open_part
 from ..engine.store.rows import level_column
 from ..engine.store.run import Run
 from .database import Database, connect
@@ -28,10 +29,8 @@ def check_rule(rule: str) -> None:
 def image_rows(run: Run) -> Iterator[pa.Table]:
     """The columns that a decision needs, a bounded number of rows at a time."""
     columns = [*_COLUMNS, *map(level_column, run.levels)]
-    for batch in run.predictions().to_batches(
-        columns=columns, batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1
-    ):
-        if len(batch):
+    for part in list_parts(run.path / "predictions"):
+        for batch in open_part(part).iter_batches(_BATCH_ROWS, columns=columns):
             yield pa.Table.from_batches([batch])
 
 

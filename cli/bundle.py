@@ -6,25 +6,37 @@ from .console import print_facts
 
 if TYPE_CHECKING:
     from ..engine import Bundle
-    from ..engine.manifest import FastMode
+    from ..engine.manifest import FastMode, Manifest
 
 
 def print_bundle(bundle: "Bundle") -> None:
-    manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
-    fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
-    parity = f"within {max(manifest.parity['errors'].values()):.1e} of eager torch, in fp32"
+    from ..engine.taxonomy import carries_taxonomy, read_taxonomy
+
+    manifest = bundle.manifest
+    fast = "not calibrated" if manifest.strategy is None else "not for a model with heads"
+    ranks = read_taxonomy(bundle.path).ranks if carries_taxonomy(bundle.path) else ()
     print_facts(
         [
             ("Bundle", f"{manifest.name}, at {bundle.path}"),
-            ("Members", ", ".join(member.architecture.name for member in manifest.members)),
-            ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),
-            ("Input", f"{fit}, resized to {recipe.size}"),
-            ("Parity", parity),
-            ("Reference", "yes" if (bundle.path / "reference").exists() else "none"),
-            *(_calibration(manifest.fast) if manifest.fast else [("Fast mode", "not calibrated")]),
+            ("Strategy", manifest.strategy),
+            *([("Input", "the descriptors")] if manifest.is_svm else _networks(manifest)),
+            ("Reference", "yes" if "reference/profile.npz" in manifest.files else "none"),
+            *(_calibration(manifest.fast) if manifest.fast else [("Fast mode", fast)]),
+            ("Taxonomy", ", ".join(ranks) or None),
             ("Classes", f"{len(manifest.classes)}: {', '.join(manifest.classes)}"),
         ]
     )
+
+
+def _networks(manifest: "Manifest") -> list[tuple[str, str]]:
+    recipe = manifest.preprocessing
+    fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
+    return [
+        ("Members", ", ".join(member.architecture.name for member in manifest.members)),
+        ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),
+        ("Input", f"{fit}, resized to {recipe.size}"),
+        ("Parity", f"within {max(manifest.parity['errors'].values()):.1e} of eager torch, in fp32"),
+    ]
 
 
 def _calibration(fast: "FastMode") -> list[tuple[str, str]]:

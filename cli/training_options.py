@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +86,12 @@ members = click.option(
 )
 epochs = click.option(
     "--epochs", type=click.IntRange(0, 4999), metavar="N", help="Epochs that train all layers."
+)
+backbone = partial(
+    click.option,
+    "--backbone",
+    metavar="pretrained|zoolake|BUNDLE",
+    help="Train only heads, on a frozen network: the recipe's as pretrained, or a model's first.",
 )
 
 

@@ -38,15 +38,17 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Linear:
-    """softmax(x @ `weights` + `bias`), one score a group."""
+class Perceptron:
+    """softmax(relu(x @ `hidden` + `hidden_bias`) @ `weights` + `bias`), one score a group."""
 
     groups: np.ndarray
+    hidden: np.ndarray
+    hidden_bias: np.ndarray
     weights: np.ndarray
     bias: np.ndarray
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        logits = features @ self.weights + self.bias
+        logits = np.maximum(features @ self.hidden + self.hidden_bias, 0) @ self.weights + self.bias
         powers = np.exp(logits - logits.max(axis=1, keepdims=True))
         return powers / powers.sum(axis=1, keepdims=True)
 
@@ -79,7 +81,7 @@ class Svm:
         return couple(self.slope * self.margins(features))
 
 
-Head = Linear | Svm
+Head = Perceptron | Svm
 
 
 def rbf(rows: np.ndarray, others: np.ndarray, gamma: float) -> np.ndarray:
@@ -145,7 +147,7 @@ class Heads:
 
     @classmethod
     def load(cls, path: Path, strategy: Strategy) -> "Heads":
-        kind = Linear if strategy.features else Svm
+        kind = Perceptron if strategy.features else Svm
         with np.load(path, allow_pickle=False) as stored:
             count = sum(name.endswith(".groups") for name in stored)
             scaling = Scaling(*(stored[field.name] for field in fields(Scaling)))

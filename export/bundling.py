@@ -14,16 +14,18 @@ import numpy as np
 from ..engine.architecture import Architecture
 from ..engine.backends import choose_backend, open_backend
 from ..engine.backends.check import largest_error
-from ..engine.bundle import Bundle, open_bundle, seal
+from ..engine.bundle import HEADS, Bundle, open_bundle, seal
 from ..engine.errors import CodendError
 from ..engine.files import atomic_folder, read_json
 from ..engine.manifest import PRECISIONS, FastMode, Manifest, Mean, Member, View
 from ..engine.preprocessing import Preprocessing
 from ..engine.settings import Settings
+from ..engine.taxonomy import copy_taxonomy
 from ..engine.views import equally_spaced
 from .checkpoints import Ensemble
 from .classes import read_classes
 from .fast import calibrate
+from .heads import check_heads, choose_taxonomy
 from .layouts import read_ensemble
 from .members import write_member
 from .parity import TOLERANCE, check_images
@@ -51,13 +53,15 @@ def export(
     agreement: float = 0.995,
     int8: bool = False,
     student: str | Path | None = None,
+    taxonomy: str | Path | None = None,
 ) -> Bundle:
     """Make a bundle from model folders, weight files or another bundle.
 
     The options are the command's flags. What is left out comes from the checkpoints, or else from
     the paper. `classes` is a list or a file; `preprocessing` is whole, or the fields to change.
     `reference` is a folder of training-like images, in class folders or not, on which shift
-    and fast mode are calibrated; `agreement`, `int8` and `student` are fast mode's.
+    and fast mode are calibrated; `agreement`, `int8` and `student` are fast mode's. The bundle
+    carries `taxonomy`, or else the first checkpoint's own.
     """
     paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
     paths, output = [Path(path) for path in paths], Path(output)
@@ -83,18 +87,28 @@ def export(
         mean=mean or ensemble.mean,
         precision=precision or ("fp16" if tensorrt else ensemble.precision),
         provenance={**ensemble.provenance, "versions": versions},
+        strategy=ensemble.strategy,
     )
+    check_heads(manifest, ensemble, fast=bool(int8 or student))
+    tree = choose_taxonomy(ensemble, taxonomy)
     images = _reference_images(ensemble, reference)
     if (int8 or student) and not images:
         raise CodendError("--int8 and --student are for fast mode, which needs --reference IMAGES")
     with atomic_folder(output) as folder:
-        bundle = seal(folder, _write_members(folder, manifest, ensemble))
+        if manifest.strategy and ensemble.folder:
+            shutil.copyfile(ensemble.folder / HEADS, folder / HEADS)
+        if manifest.members:
+            manifest = _write_members(folder, manifest, ensemble)
+        bundle = seal(folder, manifest)
         _check_precision(bundle)
         if images:
             write_reference(bundle, images)
-            bundle = _calibrated(bundle, images, agreement, int8, student)
+            if not manifest.strategy:
+                bundle = _calibrated(bundle, images, agreement, int8, student)
         elif not _keep_reference(paths, bundle):
             log.warning("With no --reference, the bundle cannot measure shift or run in fast mode")
+        if tree:
+            copy_taxonomy(tree, folder)
         seal(folder, bundle.manifest)
     bundle = open_bundle(output)
     if tensorrt:
@@ -115,7 +129,7 @@ def _write_members(folder: Path, manifest: Manifest, ensemble: Ensemble) -> Mani
     for member, checkpoint in zip(manifest.members, ensemble.members, strict=True):
         log.info("Exporting %s as %s", checkpoint.path, member.name)
         check[member.name], errors[member.name] = write_member(
-            folder, manifest, member, checkpoint, check["images"]
+            folder, manifest.backbone, member, checkpoint, check["images"]
         )
         # They hold no weights, so all are written, and `codend verify` can try each.
         for precision in PRECISIONS[1:]:
@@ -130,7 +144,7 @@ def _check_precision(bundle: Bundle) -> None:
     """Refuse a 16-bit bundle that strays even on the CPU. A GPU is checked when it is opened."""
     graphs = bundle.manifest.exact.passes
     if bundle.manifest.precision != "fp32":
-        with closing(open_backend(bundle, graphs, Settings(device="cpu"))) as backend:
+        with closing(open_backend(bundle.backbone, graphs, Settings(device="cpu"))) as backend:
             largest_error(backend, bundle, graphs, count=2)
 
 
@@ -168,7 +182,7 @@ def _keep_reference(paths: list[Path], bundle: Bundle) -> bool:
     alike = Bundle(old.path, replace(old.manifest, precision=new.precision))
     if alike.fingerprint("exact") != bundle.fingerprint("exact"):
         return False
-    if not (old.path / "reference").is_dir():
+    if not (old.path / "reference" / "profile.npz").exists():
         return False
     shutil.copytree(old.path / "reference", bundle.path / "reference")
     if old.manifest.fast:
@@ -179,6 +193,6 @@ def _keep_reference(paths: list[Path], bundle: Bundle) -> bool:
 def _build_engines(bundle: Bundle) -> None:
     graphs = [member.name for member in bundle.manifest.networks]
     try:
-        open_backend(bundle, graphs, Settings(backend="tensorrt")).close()
+        open_backend(bundle.backbone, graphs, Settings(backend="tensorrt")).close()
     except CodendError as error:
         raise CodendError(f"{bundle.path} was written, but {error}") from None

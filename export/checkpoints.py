@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..engine.architecture import Architecture
-from ..engine.manifest import Mean, View
+from ..engine.manifest import Mean, Strategy, View
 from ..engine.preprocessing import Preprocessing
 from ..engine.views import equally_spaced
 from .unpickling import read_torch
@@ -41,7 +41,8 @@ class Checkpoint:
 class Ensemble:
     """What the files leave unsaid is empty: the classes, or an architecture's name.
 
-    `images` and `split` say where the training images are, if that is known.
+    `images` and `split` say where the training images are, if that is known. `folder` holds the
+    heads of a `strategy`, and any taxonomy.
     """
 
     members: tuple[Checkpoint, ...]
@@ -53,3 +54,5 @@ class Ensemble:
     images: Path | None = None
     split: Path | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+    strategy: Strategy | None = None
+    folder: Path | None = None

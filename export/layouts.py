@@ -10,6 +10,7 @@ from ..engine.architecture import SHORT_NAMES, Architecture
 from ..engine.bundle import open_bundle
 from ..engine.errors import CodendError
 from ..engine.files import read_json
+from ..engine.manifest import Strategy
 from ..engine.preprocessing import Preprocessing
 from ..engine.views import equally_spaced
 from .checkpoints import Checkpoint, Ensemble
@@ -41,6 +42,12 @@ def read_ensemble(
         raise CodendError("give at least one checkpoint")
     changes = preprocessing or {}
     parts = [_read(path, stage, changes) for path in paths]
+    for part in (part for part in parts if part.strategy):
+        if parts[1:] or arch or changes or classes is not None:
+            raise CodendError(
+                f"{part.folder} is a {part.strategy} whose heads fit it as it is: export it alone, "
+                "without --arch, --classes or --preprocess"
+            )
     members = _named([member for part in parts for member in part.members], arch)
     recipes = [_changed(part.preprocessing, changes) for part in parts]
     lists = [(path, part.classes) for path, part in zip(paths, parts, strict=True) if part.classes]
@@ -93,7 +100,14 @@ def _read_bundle(folder: Path) -> Ensemble:
         Checkpoint(bundle.weights(m.name), m.architecture, m.input_size) for m in old.members
     )
     recipe = old.preprocessing, old.views, old.mean, old.precision
-    return Ensemble(tuple(members), old.classes, *recipe, provenance=old.provenance)
+    return Ensemble(
+        tuple(members),
+        old.classes,
+        *recipe,
+        provenance=old.provenance,
+        strategy=old.strategy,
+        folder=folder,
+    )
 
 
 def _read_trained(folder: Path) -> Ensemble:
@@ -101,8 +115,16 @@ def _read_trained(folder: Path) -> Ensemble:
     model = read_json(folder / "model.json")
     recipe = model["recipe"]
     paths = [folder / f"member-{n + 1}.safetensors" for n in range(recipe["members"])]
-    if not all(path.exists() for path in paths):
+    heads = model.get("heads")
+    if not all(path.exists() for path in ([folder / "heads.json"] if heads else paths)):
         raise CodendError(f"{folder} is not fully trained: run the same codend train again")
+    strategy = Strategy(**read_json(folder / "heads.json")) if heads else None
+    provenance = {"recipe": recipe, "split_sha256": model["split_sha256"]}
+    if heads and heads["svm"]:
+        paths, provenance = [], {"split_sha256": model["split_sha256"]}
+        recipe = recipe | {"rotations": 1, "flips": False}
+    elif heads and heads["backbone"]:
+        provenance["backbone"] = heads["backbone"]
     return Ensemble(
         tuple(Checkpoint(path, Architecture(**recipe["architecture"])) for path in paths),
         tuple(model["classes"]),
@@ -111,7 +133,9 @@ def _read_trained(folder: Path) -> Ensemble:
         recipe["mean"],
         images=Path(model["images"]),
         split=folder / "split.csv",
-        provenance={"recipe": recipe, "split_sha256": model["split_sha256"]},
+        provenance=provenance,
+        strategy=strategy,
+        folder=folder,
     )
 
 

@@ -5,6 +5,7 @@ from ..engine.errors import require
 require("train", "torch", "torchvision", "timm", "sklearn", "safetensors", "optuna")
 
 from .ablation import ablate  # noqa: E402
+from .contest import compare_strategies  # noqa: E402
 from .distillation import distil  # noqa: E402
 from .ensemble import train  # noqa: E402
 from .recipe import Recipe, load_recipe  # noqa: E402
@@ -12,4 +13,14 @@ from .search import tune  # noqa: E402
 from .split import HoldOut  # noqa: E402
 from .variations import vary  # noqa: E402
 
-__all__ = ["HoldOut", "Recipe", "ablate", "distil", "load_recipe", "train", "tune", "vary"]
+__all__ = [
+    "HoldOut",
+    "Recipe",
+    "ablate",
+    "compare_strategies",
+    "distil",
+    "load_recipe",
+    "train",
+    "tune",
+    "vary",
+]

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,10 @@ from ..engine.errors import CodendError, UnreadableImage
 from ..engine.labels import LabelledImage
 from ..engine.measuring import pixels_of
 from ..engine.preprocessing import Preprocessing
+from ..engine.specimens import Specimens
 from ..kernels.brightfield import is_bright_field
-from .labelled import read_labelled
 from .recipe import Recipe
+from .specimens import check_apart, keeping_together, read_by_specimen
 from .split import HoldOut, Split, date_split, given_split, stratified_split, with_validation
 
 log = logging.getLogger(__name__)
@@ -72,10 +74,13 @@ def load_corpus(
     recipe: Recipe,
     split: str | Path | HoldOut | None,
     root: Path | None = None,
+    specimens: Specimens | None = None,
 ) -> Corpus:
     """Read, check and split. A split table is followed as it is, duplicates included."""
-    root, images = read_labelled(labelled, root)
+    root, images = read_by_specimen(labelled, root, specimens)
     given = given_split(images, Path(split)) if isinstance(split, str | Path) else None
+    if given and specimens:
+        check_apart(given, specimens, split)
     images = [image for part in given.values() for image in part] if given else images
     preprocessing = recipe.preprocessing
     if recipe.choose_fill:
@@ -85,13 +90,15 @@ def load_corpus(
     problems += [problem for group in twins for problem in _duplicates(group, used=bool(given))]
     dropped = {problem.id for problem in problems if not problem.used}
     sound = [image for image in images if image.id not in dropped]
+    stratified = keeping_together(specimens, partial(stratified_split, seed=recipe.seed))
     if given:
         parts = {name: [i for i in part if i.id not in dropped] for name, part in given.items()}
-        parts = with_validation(parts, recipe.seed)
+        parts = with_validation(parts, stratified)
     elif isinstance(split, HoldOut):
-        parts = date_split(sound, split, recipe.seed)
+        by_date = partial(date_split, hold_out=split, seed=recipe.seed)
+        parts = keeping_together(specimens, by_date)(sound)
     else:
-        parts = stratified_split(sound, recipe.seed)
+        parts = stratified(sound)
     for reason, count in Counter((p.reason.split(":")[0], p.used) for p in problems).items():
         first = next(p.id for p in problems if p.reason.startswith(reason[0]))
         fate = "used as the split says" if reason[1] else "left out"

@@ -45,6 +45,7 @@ def distil(
     again. `size` is the student's input side. `export --student` takes the folder that results.
     """
     archive, output, bundle = Path(archive), Path(output), open_bundle(model)
+    bundle.refuse_heads("distilling")
     side = bundle.manifest.preprocessing.size
     size = size or min(64, max(side // 2, 16), side)
     if not 8 <= size <= side:

@@ -6,13 +6,17 @@ from pathlib import Path
 
 import torch
 
+from ..engine.specimens import read_specimens
+from ..engine.taxonomy import copy_taxonomy, read_taxonomy
 from .curves import draw_curves, log_epoch, write_history
 from .dataset import Corpus, Dataset, load_corpus
+from .features import Backbone, open_backbone
 from .folder import open_folder, weights_path, write_weights
 from .hardware import Hardware, choose_hardware
 from .member import Epoch, Task, train_member
 from .recipe import Recipe, load_recipe
 from .split import HoldOut
+from .strategies import Plan, train_heads
 
 _REDRAW_SECONDS = 60
 
@@ -26,17 +30,37 @@ def train(
     images: Path | None = None,
     device: str = "auto",
     workers: int | None = None,
+    specimens: str | Path | None = None,
+    taxonomy: str | Path | None = None,
+    strategy: str = "flat",
+    svm: bool = False,
+    backbone: str | Path | None = None,
 ) -> Path:
     """Train on class folders, an EcoTaxa export, or a table of `id` and `label` whose files lie
     below `images`.
 
     `split` is a table, days to hold out, or None for a stratified 80/5/15.
-    The same call goes on from where it was stopped.
+    The same call goes on from where it was stopped. docs/taxonomy.md has the last five options.
     """
     recipe, hardware = load_recipe(recipe), choose_hardware(device, workers)
-    corpus = load_corpus(Path(labelled), recipe, split, images)
-    train_ensemble(make_task(recipe, corpus, hardware), corpus, Path(output))
-    return Path(output)
+    frozen = None if backbone is None else open_backbone(backbone, recipe)
+    plan = Plan(strategy, svm, frozen, read_taxonomy(taxonomy) if taxonomy else None)
+    if plan.has_heads:
+        recipe = frozen.recipe if frozen else replace(recipe, members=1, mean="geometric")
+    grouping, output = read_specimens(specimens) if specimens else None, Path(output)
+    corpus = load_corpus(Path(labelled), recipe, split, images, grouping)
+    task = make_task(recipe, corpus, hardware)
+    open_folder(output, task.recipe, corpus, plan.facts(corpus.classes))
+    if plan.taxonomy:
+        copy_taxonomy(plan.taxonomy, output)
+    if not plan.has_heads:
+        train_ensemble(task, corpus, output)
+    elif not (output / "heads.json").exists():
+        if not svm and frozen is None:
+            train_ensemble(task, corpus, output / "backbone")
+            frozen = Backbone(task.recipe, weights_path(output / "backbone", 1))
+        train_heads(plan, frozen, corpus, hardware, output)
+    return output
 
 
 def make_task(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Task:

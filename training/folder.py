@@ -7,6 +7,7 @@ member-N.safetensors        a finished member's weights: its best epoch's, or as
 member-N.last.safetensors   its last epoch's (member-N.best.safetensors, if the last is kept)
 member-N.json, curves.png   the figures, epoch by epoch
 member-N.checkpoint         only while it trains
+reference/taxonomy.csv      if one was given
 """
 
 import csv
@@ -29,7 +30,9 @@ from .recipe import Recipe, parse_recipe
 from .split import cells_of, fingerprint
 
 
-def begin_folder(header: Path, recipe: Recipe, corpus: Corpus) -> dict[str, Any]:
+def begin_folder(
+    header: Path, recipe: Recipe, corpus: Corpus, heads: object = None
+) -> dict[str, Any]:
     """Write a new folder's header, or check that an old one's images and recipe are these."""
     output = header.parent
     facts = {"classes": corpus.classes, "split_sha256": fingerprint(corpus.parts)}
@@ -43,13 +46,19 @@ def begin_folder(header: Path, recipe: Recipe, corpus: Corpus) -> dict[str, Any]
         )
     elif parse_recipe(stored["recipe"]) != recipe:
         raise CodendError(f"{output} was begun with another recipe: use a new folder")
+    elif stored.get("heads") != heads:
+        raise CodendError(
+            f"{output} was begun with another strategy, taxonomy or backbone: use a new folder"
+        )
+    facts |= {"heads": heads} if heads else {}
     stored |= {**facts, "recipe": asdict(recipe), "images": str(corpus.root.resolve())}
     write_json(header, stored)
     return stored
 
 
-def open_folder(output: Path, recipe: Recipe, corpus: Corpus) -> None:
-    begin_folder(output / "model.json", recipe, corpus)
+def open_folder(output: Path, recipe: Recipe, corpus: Corpus, heads: object = None) -> None:
+    """`heads` describes a model of `strategies.py`."""
+    begin_folder(output / "model.json", recipe, corpus, heads)
     cells = cells_of(corpus.parts)
     rows = [
         (

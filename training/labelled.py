@@ -38,7 +38,7 @@ def as_id(path: str) -> str:
 def _read_label_table(path: Path, root: Path) -> list[LabelledImage]:
     """An id with two labels comes twice, and is then found out like any conflicting copy."""
     table = read_table(path, [("id", "path"), ("label", "class")])
-    labels = _spelt_alike(table["label"].to_pylist())
+    labels = spelt_alike(table["label"].to_pylist())
     rows = set(zip(map(as_id, table["id"].to_pylist()), labels, strict=True))
     images = [LabelledImage(id, root / id, label or None) for id, label in sorted(rows) if id]
     if not any(image.path.is_file() for image in images):
@@ -46,7 +46,7 @@ def _read_label_table(path: Path, root: Path) -> list[LabelledImage]:
     return images
 
 
-def _spelt_alike(labels: list[str]) -> list[str]:
+def spelt_alike(labels: list[str]) -> list[str]:
     """`Daphnia skins` and `daphnia_skins` are one class, which takes its commonest spelling."""
     usual: dict[str, str] = {}
     for label, count in Counter(sorted(labels)).most_common():

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Images by part: train, val and test, then a test cell for each held-out day, named 2020-05-14.
 Split = dict[str, list[LabelledImage]]
+Divide = Callable[[list[LabelledImage]], Split]
 
 _PARTS = {
     "train": "train",
@@ -96,12 +98,12 @@ def stratified_split(images: list[LabelledImage], seed: int) -> Split:
     return split
 
 
-def with_validation(split: Split, seed: int) -> Split:
+def with_validation(split: Split, divide: Divide) -> Split:
     """A table that names only train and test gives up 5% of each training class."""
     if split["val"]:
         return split
     log.warning("The split has no val images: taking 5% of the training images")
-    taken = stratified_split(split["train"], seed)
+    taken = divide(split["train"])
     return split | {"train": taken["train"] + taken["test"], "val": taken["val"]}
 
 

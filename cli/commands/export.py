@@ -83,6 +83,9 @@ def _fields(_context: click.Context, _option: click.Parameter, pairs: tuple[str,
 @click.option(
     "--student", type=options.PATH, metavar="DIR", help="Let it begin with codend distil's model."
 )
+@click.option(
+    "--taxonomy", metavar="TABLE|zoolake", help="A table of label and its ranks, to carry along."
+)
 def export(checkpoints: tuple[Path, ...], output: Path, **settings: Any) -> None:
     """Turn checkpoints into a bundle that has been checked against eager torch.
 

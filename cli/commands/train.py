@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from .. import options, training_options
+from .. import analysis_options, options, training_options
 
 
 @click.command()
@@ -19,6 +19,17 @@ from .. import options, training_options
     default=None,
     help="Scale red, green and blue by the training images' mean and std.",
 )
+@click.option("--taxonomy", metavar="TABLE|zoolake", help="A table of label and its ranks.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["flat", "per-level", "per-parent"], case_sensitive=False),
+    default="flat",
+    show_default=True,
+    help="One classifier, one for each rank, or one for each taxon with several children.",
+)
+@click.option("--svm", is_flag=True, help="Train SVMs on the descriptors, and no network.")
+@training_options.backbone()
+@analysis_options.specimens()
 def train(
     labelled: Path,
     output: Path,
@@ -28,6 +39,11 @@ def train(
     cells: tuple[datetime, ...],
     device: str,
     workers: int | None,
+    taxonomy: str | None,
+    strategy: str,
+    svm: bool,
+    backbone: str | None,
+    specimens: str | None,
     **recipe: Any,
 ) -> None:
     """Train an ensemble on class folders, an EcoTaxa export, or a table of id and label.
@@ -37,8 +53,16 @@ def train(
     \b
     Example:
       codend train labelled/ -o model
+      codend train labelled/ -o model --taxonomy taxa.csv --strategy per-parent
     """
     parts = training_options.chosen_split(split, hold_out, cells)
+    unused = ["members"] if svm or backbone or strategy != "flat" else []
+    unused += ["augment", "epochs", "standardise"] if svm or backbone else []
+    unused += ["arch"] if svm or backbone not in (None, "pretrained") else []
+    unused += ["fill", "footer"] if backbone not in (None, "pretrained") else []
+    if given := [name for name in unused if recipe[name] is not None]:
+        cause = "--svm" if svm else "--backbone" if backbone else f"--strategy {strategy}"
+        raise click.UsageError(f"--{given[0]} cannot be combined with {cause}")
     from ... import training
 
     training.train(
@@ -49,5 +73,10 @@ def train(
         images=images,
         device=device,
         workers=workers,
+        specimens=specimens,
+        taxonomy=taxonomy,
+        strategy=strategy,
+        svm=svm,
+        backbone=backbone,
     )
     click.echo(f"Trained. Next: codend export {output} -o BUNDLE")

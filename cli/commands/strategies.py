@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import analysis_options, options, training_options
+from ..console import print_json
+from ..standings import print_standings
+
+
+@click.command()
+@click.argument("labelled", type=options.PATH)
+@click.option(
+    "-o", "--output", required=True, type=options.PATH, metavar="DIR", help="For the answers."
+)
+@click.option(
+    "--taxonomy", required=True, metavar="TABLE|zoolake", help="A table of label and its ranks."
+)
+@training_options.backbone(default="pretrained", show_default=True)
+@click.option(
+    "--splits",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    help="Random 80/5/15 splits. [default: 10]",
+)
+@click.option("--split", type=options.PATH, metavar="TABLE", help="One split, as for train.")
+@analysis_options.specimens()
+@click.option("--recipe", default="quick", metavar="NAME|FILE", help="As for train.")
+@click.option("--images", type=options.PATH, metavar="DIR", help="As for train.")
+@click.option("--device", default="auto", metavar="auto|cpu|cuda:N", help="For the backbone.")
+@options.as_json
+def strategies(labelled: Path, output: Path, as_json: bool, **settings: Any) -> None:
+    """Compare flat, per-level and per-parent classifiers, as CNNs and as SVMs.
+
+    All six are trained and tested on the same repeated splits.
+
+    \b
+    Example:
+      codend strategies labelled/ -o answers --taxonomy taxa.csv
+    """
+    from ...training import compare_strategies
+
+    found = compare_strategies(labelled, output, **settings)
+    print_json(found.to_json()) if as_json else print_standings(found)
