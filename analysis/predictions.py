@@ -17,6 +17,7 @@ from ..engine.sources.names import is_image, is_tar, is_zip
 from ..engine.store.rows import TIME, level_column
 from ..engine.store.run import Run, open_run
 from ..engine.tables import MAX_BYTES, fold, read_table
+from ..engine.taxonomy import is_blank
 from .database import Database, attach, connect, fetch
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,8 @@ def read_labels(source: str | Path | pa.Table, name: str | None = None) -> pa.Ta
         name = str(source)
     else:
         name, rows = _read_answers(source, name)
-    labelled = rows.filter(pa.array(rows["label"].to_numpy() != ""))
+    blanks = {label for label in rows["label"].unique().to_pylist() if is_blank(label)}
+    labelled = rows.filter(pa.array([k not in blanks for k in rows["label"].to_pylist()], "bool"))
     if not len(labelled):
         raise CodendError(f"{name} labels no image: give class folders, or a table of id and label")
     if len(labelled) < len(rows):

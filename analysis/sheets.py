@@ -15,7 +15,6 @@ from ..engine.sources.names import is_image
 from ..engine.specimens import Specimens
 from ..engine.store.rows import level_column
 from ..engine.store.run import Run
-from ..engine.taxonomy import is_blank
 from .matching import Matching, join_labels
 from .predictions import (
     Predictions,
@@ -85,8 +84,6 @@ def read_sheets(
     )
     for split, rows in _splits(labels) if is_table else [("", labels)]:
         rows = read_labels(rows, str(labels) if isinstance(labels, str | Path) else "the table")
-        blanks = [name for name in rows["label"].unique().to_pylist() if is_blank(name)]
-        rows = rows.filter(~ds.field("label").isin(pa.array(blanks, pa.string())))
         grouped = specimens and _are_images(rows, specimens, runs)
         truths[split] = true_labels(rows, specimens) if specimens and grouped else rows
 

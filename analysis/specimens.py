@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from ..engine.specimens import Specimens
 from ..engine.store.parts import list_parts, open_part
 from ..engine.store.rows import level_column
 from ..engine.store.run import Run
+from ..engine.taxonomy import is_blank
 from .database import Database, connect
 from .ranks import Tree
 from .scored import places_of, scores_of
@@ -121,11 +123,12 @@ def vote(rows: pa.Table, specimens: Specimens) -> pa.Table:
     """For a table of answers, which has no scores. A blank is no vote, and a tie goes to the
     name that sorts first."""
     names = specimens.group(rows["id"].to_pylist())
+    blank = cache(is_blank)
     columns: dict[str, list[str]] = {"id": sorted(set(names))}
     for column in (name for name in rows.column_names if name != "id"):
         votes: dict[str, Counter[str]] = defaultdict(Counter)
         for specimen, answer in zip(names, rows[column].to_pylist(), strict=True):
-            votes[specimen][answer] += bool(answer)
+            votes[specimen][answer] += not blank(answer)
         ballots = (votes[specimen] for specimen in columns["id"])
         columns[column] = [max(sorted(ballot), key=ballot.__getitem__) for ballot in ballots]
     return pa.table(columns)

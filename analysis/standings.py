@@ -113,6 +113,9 @@ def side_by_side(
     if sheets[1:] and any(value is not None for value in detail.values()):
         raise CodendError("--superclasses and --reference are for one set of answers and one split")
     tree = given or _carried(sheets, needed=back_off is not None)
+    for run in (sheet.run for sheet in sheets):
+        if tree and run:
+            tree.classes(run.classes, f"the classes of {run.path}")
     if tree and back_off is not None:
         sheets = _backed_off(sheets, tree, back_off)
     names = {name for sheet in sheets for name in sheet.names()}
@@ -121,7 +124,8 @@ def side_by_side(
         sets.setdefault(sheet.name, []).append(sheet)
     found = [_standing(own, tree or Taxonomy.flat(sorted(names))) for own in sets.values()]
     unit = "specimens" if grouping else "images"
-    if len({frozenset(id for s in own for id in s.covered) for own in sets.values()}) > 1:
+    covered = (frozenset(id for sheet in own for id in sheet.covered) for own in sets.values())
+    if len(sets) > 1 and len(set(covered)) > 1:
         log.warning("The sets of answers do not cover the same %s, so compare with care", unit)
     whole = None if sheets[1:] else _detail(sheets[0], tree, labels, detail)
     return Standings(unit, tree.ranks if tree else (), found, whole)
@@ -162,8 +166,6 @@ def _backed_off(sheets: list[Sheet], taxonomy: Taxonomy, threshold: float) -> li
 
 def _lineages(sheet: Sheet, taxonomy: Taxonomy) -> tuple[list[Lineage], list[Lineage]]:
     truth = taxonomy.find(sheet.rows["truth"].to_pylist(), "the labels")
-    if sheet.run:
-        taxonomy.classes(sheet.run.classes, f"the classes of {sheet.run.path}")
     return truth, taxonomy.find(sheet.rows["label"].to_pylist(), f"the answers of {sheet.name}")
 
 

@@ -47,8 +47,7 @@ class Taxonomy:
     @classmethod
     def flat(cls, labels: Iterable[str]) -> "Taxonomy":
         """Labels that have nothing in common."""
-        spelt = {fold(label): label for label in labels if not is_blank(label)}
-        return cls(Path(), (LEAF,), {label: (Taxon(0, label),) for label in spelt.values()})
+        return cls(Path(), (LEAF,), {one: (Taxon(0, one),) for one in labels if not is_blank(one)})
 
     @cached_property
     def heights(self) -> dict[Lineage, int]:
