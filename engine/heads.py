@@ -47,10 +47,11 @@ class Perceptron:
     weights: np.ndarray
     bias: np.ndarray
 
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return np.maximum(features @ self.hidden + self.hidden_bias, 0) @ self.weights + self.bias
+
     def scores(self, features: np.ndarray) -> np.ndarray:
-        logits = np.maximum(features @ self.hidden + self.hidden_bias, 0) @ self.weights + self.bias
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
+        return softmax(self.logits(features))
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Svm:
 
 
 Head = Perceptron | Svm
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
 
 
 def rbf(rows: np.ndarray, others: np.ndarray, gamma: float) -> np.ndarray:

@@ -1,8 +1,11 @@
 """What a head learns from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
+from scipy.optimize import fminbound
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,16 @@ class Examples:
         """Those that have a part in a choice, with their groups for targets."""
         return Examples(self.features, groups[self.targets]).take(groups[self.targets] >= 0)
 
-    def loss(self, scores: np.ndarray) -> float:
-        """Log loss. As in Platt's scaling, one more image is imagined that could be of any group,
-        so that a few right answers are not taken for certainty."""
-        logs, count = np.log(np.maximum(scores, 1e-30)), len(self.targets)
-        return float(-(logs[np.arange(count), self.targets].sum() + logs.mean()) / (count + 1))
+    def calibrate(self, scores: Callable[[float], np.ndarray]) -> tuple[float, float]:
+        """The least log loss of `scores(slope)` on these examples, and that slope.
+
+        As in Platt's scaling, one more image is imagined that could be of any group, so that a few
+        right answers are not taken for certainty.
+        """
+
+        def loss(power: float) -> float:
+            logs, count = np.log(np.maximum(scores(2.0**power), 1e-30)), len(self.targets)
+            return float(-(logs[np.arange(count), self.targets].sum() + logs.mean()) / (count + 1))
+
+        power, least, *_ = cast(Any, fminbound(loss, -4, 4, xtol=0.02, full_output=1))
+        return float(least), float(2.0**power)

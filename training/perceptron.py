@@ -4,12 +4,14 @@ A taxon is a union of classes that look nothing alike, which a linear head could
 would count against the hierarchical strategies for no fault of theirs.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
-from ..engine.heads import Perceptron
+from ..engine.heads import Perceptron, softmax
 from .examples import Examples
 
 HIDDEN, DROPOUT, RATE, DECAY = 256, 0.3, 3e-3, 0.05
@@ -38,4 +40,14 @@ def fit_perceptron(groups: np.ndarray, train: Examples, val: Examples) -> Percep
                 found.append(Perceptron(groups, *arrays))
     if not len(val.targets):
         return found[-1]
-    return min(found, key=lambda head: val.loss(head.scores(val.features)))
+    return min((_calibrated(head, val) for head in found), key=lambda pair: pair[0])[1]
+
+
+def _calibrated(head: Perceptron, val: Examples) -> tuple[float, Perceptron]:
+    """The least validation loss, and the head at the temperature that gives it.
+
+    Uncalibrated, late weights lose for being too sure, even where they are more often right.
+    """
+    logits = head.logits(val.features)
+    loss, slope = val.calibrate(lambda slope: softmax(slope * logits))
+    return loss, replace(head, weights=slope * head.weights, bias=slope * head.bias)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from sklearn.svm import SVC
 
 from ..engine.heads import Svm, couple, rbf
@@ -63,10 +62,7 @@ def _calibrated(svm: Svm, val: Examples) -> tuple[float, Svm]:
         return np.inf, svm
     batches = np.split(val.features, range(_BATCH, len(val.targets), _BATCH))
     margins = [svm.margins(batch).astype(np.float32) for batch in batches]
-
-    def loss(slope: float) -> float:
-        scores = np.concatenate([couple(np.float32(slope) * one) for one in margins])
-        return val.loss(scores)
-
-    best = minimize_scalar(loss, bounds=(0.1, 20), method="bounded", options={"xatol": 0.02})
-    return float(best.fun), replace(svm, slope=float(best.x))  # pyright: ignore
+    loss, slope = val.calibrate(
+        lambda slope: np.concatenate([couple(np.float32(slope) * one) for one in margins])
+    )
+    return loss, replace(svm, slope=slope)
