@@ -160,6 +160,6 @@ def test_the_report_shows_the_tree_and_keeps_names_as_text(scored_run, codend, b
     flags = "--taxonomy", taxa, "--rank", "family", "--back-off", 0.9
     assert codend("report", scored_run(IMAGES), *flags, "-o", tmp_path / "r.html").exit_code == 0
     page = (tmp_path / "r.html").read_text()
-    assert "Counted by family" in page
+    assert "at the rank of family" in page
     assert "<td>&lt;b&gt;Flies › Simuliidae</td><td>family</td><td>1</td><td>1</td>" in page
     assert "<td>Ephemeroptera › Baetidae › Baetis</td><td>genus</td><td>2</td><td>2</td>" in page

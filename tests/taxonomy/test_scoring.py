@@ -48,6 +48,14 @@ def test_the_papers_error_structures_give_its_ce(benthic, total, structure, deep
     )
 
 
+def test_the_papers_experts_with_images_left_blanks_and_stopped_at_a_genus(benthic):
+    said = [""] * 29 + [WRONG[1]] * 11 + [WRONG[2]] * 15 + ["Baetis"] * 21 + ["Baetis rhodani"] * 61
+    found = errors(benthic, *(("Baetis rhodani", name) for name in said))
+    assert list(found.errors_by_rank.values()) == [29, 11, 15, 21]
+    ces = found.ce, *map(found.ce_by_rank.get, RANKS[:2])
+    assert ces == approx((0.553, 0.210, 0.291), abs=2e-3)
+
+
 @pytest.mark.parametrize(
     ("truth", "answer", "rank", "cse", "lcse"),
     [
