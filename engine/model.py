@@ -11,7 +11,6 @@ from .backends.int8 import open_with_int8
 from .bundle import HEADS, Bundle
 from .cascade import MAX_CHUNK, Cascade
 from .errors import CodendError
-from .heads import Heads
 from .measuring import Measured
 from .scoring import Answers, count_passes
 from .settings import Settings
@@ -30,8 +29,11 @@ class Model:
 
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         self.bundle, self.stages = bundle, bundle.stages(settings.mode)
-        strategy = bundle.manifest.strategy
-        self._heads = strategy and Heads.load(bundle.path / HEADS, strategy)
+        self._heads = None
+        if strategy := bundle.manifest.strategy:
+            from .heads import Heads  # which a flat model should not wait to import
+
+            self._heads = Heads.load(bundle.path / HEADS, strategy)
         if bundle.manifest.is_svm:
             self.backend: Backend = _NoNetwork(settings)
             self.rough_rate, self.chunk_size = MAX_CHUNK / _CHUNK_SECONDS, MAX_CHUNK
