@@ -74,7 +74,10 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _decode_jpeg(data: bytes) -> np.ndarray:
-    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except ValueError:  # such as padding between the header's segments, which Pillow passes over
+        return _decode_other(data, "")
     _check_size(int(width), int(height))
     # Strict, because libjpeg otherwise paints the missing part of a damaged image grey.
     pixels = simplejpeg.decode_jpeg(data, "RGB", strict=True)

@@ -1,11 +1,13 @@
 """Reading: the images that a shard has still to do, in chunks that span samples and sources."""
 
+import posixpath
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .camera import jpeg_twin
 from .measuring import Content
 from .shard import Shard, seat_of
 from .sources.contract import Claim, Entry, Sample, Source, failed, lot_of
@@ -86,7 +88,7 @@ class Intake:
     def _take(self, entry: Entry, source: str, begun: bool) -> bool:
         """Returns whether it is an instrument's image that an earlier command left as an error."""
         chunk = self._chunk
-        if entry.path_id and entry.path_id in self._ledger.loose:
+        if entry.path_id and self._ledger.loose.holds(entry.path_id, source):
             chunk.skipped += 1
             return False
         if entry.claim and (holder := self._rival(entry.claim, source)):
@@ -97,6 +99,9 @@ class Intake:
             if (has_failed := self._ledger.has_failed(id)) is not None:
                 chunk.skipped += 1
                 return has_failed and entry.claim is not None
+        if begun and self._has_png_row(entry.id):
+            chunk.skipped += 1
+            return False
         if error_id != entry.id:
             chunk.error_ids[entry.id] = error_id
         content = entry.load()
@@ -108,6 +113,12 @@ class Intake:
         elif isinstance(content, np.ndarray):
             chunk.bytes += content.nbytes
         return False
+
+    def _has_png_row(self, id: str) -> bool:
+        """Whether this is a camera's JPEG whose PNG twin came first, and was classified."""
+        png = id.removesuffix(".jpeg") + ".png"
+        twins = jpeg_twin(posixpath.basename(png)) == posixpath.basename(id)
+        return twins and self._ledger.has_failed(png) is False
 
     def _take_sample(self, sample: Sample, source: str, whole: bool) -> None:
         if sample.claim:

@@ -17,6 +17,7 @@ from .sources.container import Damage
 from .sources.ecotaxa_table import Row, is_table_name, leads_outside, read_rows
 from .sources.names import is_hidden, is_image, is_litter, is_zip, printable
 from .sources.shelves import SHELF_ERRORS, FolderShelf, Shelf, ZipShelf
+from .sources.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +55,11 @@ def read_class_folders(root: Path) -> list[LabelledImage]:
     if not root.is_dir():
         raise CodendError(f"{root} is not a folder")
     images = []
-    for folder, files in _walk(root):
-        present = set(files)
-        for name in files:
-            if is_image(name) and jpeg_twin(name) not in present:
-                path = Path(folder, name)
-                id = printable(path.relative_to(root).as_posix())
-                images.append(LabelledImage(id, path, id.split("/")[0] if "/" in id else None))
+    for file in Tree.at(root).files(str(root)):
+        path, twin = Path(file.path), jpeg_twin(file.name)
+        if is_image(file.name) and not (twin and path.with_name(twin).exists()):
+            id = printable(path.relative_to(root).as_posix())
+            images.append(LabelledImage(id, path, id.split("/")[0] if "/" in id else None))
     if not images:
         raise CodendError(f"{root} holds no images")
     return sorted(images, key=lambda image: image.id)
@@ -115,15 +114,9 @@ def _tables(root: Path) -> Iterator[tuple[Path, Shelf, str]]:
 
 
 def _tables_and_zips(root: Path) -> Iterator[Path]:
-    for folder, files in _walk(root):
-        named = (name for name in files if is_table_name(name) or is_zip(name))
-        yield from (Path(folder, name) for name in named if not is_hidden(name))
-
-
-def _walk(root: Path) -> Iterator[tuple[str, list[str]]]:
-    for folder, folders, files in os.walk(root, followlinks=True):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        yield folder, files
+    for file in Tree.at(root).files(str(root)):
+        if (is_table_name(file.name) or is_zip(file.name)) and not is_hidden(file.name):
+            yield Path(file.path)
 
 
 def _rows(top: Path, shelf: Shelf, table: str) -> Iterator[Row]:

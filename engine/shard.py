@@ -47,4 +47,6 @@ class Shard:
 
 
 def seat_of(id: str, seats: int) -> int:
-    return stable_hash(id, b"shard") % seats if seats > 1 else 0
+    """A camera's PNG and JPEG of one organism share a seat, which can then keep just one."""
+    stem = id.removesuffix(".png").removesuffix(".jpeg")
+    return stable_hash(stem, b"shard") % seats if seats > 1 else 0

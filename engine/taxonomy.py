@@ -120,8 +120,9 @@ class Taxonomy:
 
 
 def is_blank(name: str) -> bool:
-    """As people and R write that they have no name to give."""
-    return fold(name) in ("", "na", "n/a", "-", "?")
+    """As people, R, pandas and spreadsheets write that they have no name to give."""
+    errors = ("#n/a", "#nv", "#ref!", "#value!", "#name?", "#div/0!", "#null!", "#num!")
+    return fold(name) in ("", "na", "n/a", "nan", "<na>", "-", "?", *errors)
 
 
 def cut(lineage: Lineage, rank: int) -> Lineage:

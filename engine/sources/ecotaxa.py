@@ -62,10 +62,8 @@ class EcoTaxaFolder:
         for item in _items(self._shelf, self._id):
             if isinstance(item, _Unread):
                 self._signature = "unreadable"  # perhaps only for now
-            elif isinstance(item, Object):
-                item.path_id = join(self._id, printable(item.path))
             elif isinstance(item, Entry):
-                item.path_id = item.id
+                item.path_id = item.path_id or item.id
             yield item
 
     def estimate(self) -> int:
@@ -110,7 +108,10 @@ def _items(shelf: Shelf, id: str) -> Iterator[Item]:
             try:
                 with shelf.open(table) as file:
                     for row in read_rows(file, "img_file_name"):
-                        yield _item(row, shelf, table, place, met)
+                        item = _item(row, shelf, table, place, met)
+                        if isinstance(item, Object):
+                            item.path_id = join(id, printable(item.path))
+                        yield item
             except (Damage, csv.Error, *SHELF_ERRORS) as error:
                 reason = UnreadableImage(f"the EcoTaxa table cannot be read: {error}")
                 yield _Unread(place, place, None, lambda reason=reason: reason)

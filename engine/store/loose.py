@@ -19,11 +19,12 @@ class LooseRows:
         self._run = run
         self._loaded: set[str] = set()
 
-    def __contains__(self, id: str) -> bool:
+    def holds(self, id: str, source: str) -> bool:
+        """`source` may have the row too: a zip in mid-copy is read as a plain one."""
         above = id[: id.rfind("/") + 1]
         folder = folder_name(above if above.endswith("//") else above[:-1])
-        take = "DELETE FROM holders WHERE source = ? RETURNING part"
-        for (part,) in self._db.execute(take, (folder,)).fetchall():
+        take = "DELETE FROM holders WHERE source IN (?, ?) RETURNING part"
+        for (part,) in self._db.execute(take, (folder, source)).fetchall():
             if part not in self._loaded:
                 self._loaded.add(part)
                 ids = open_part(Path(part)).read(["id"], use_threads=False)["id"].to_pylist()

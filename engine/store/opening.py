@@ -15,7 +15,8 @@ from ..shard import Shard
 from ..sources.contract import PassedOver, Sample
 from ..sources.folder import Folder
 from ..sources.ifcb import is_bin_file
-from ..sources.walk import overlap, walk
+from ..sources.tree import overlap
+from ..sources.walk import walk
 from .attempts import now
 from .parts import shard_of
 from .rows import SCHEMAS

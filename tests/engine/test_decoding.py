@@ -100,3 +100,11 @@ def test_only_a_camera_name_makes_a_deep_tiff_raw():
 )
 def test_times_come_from_camera_names(name, time):
     assert time_of(name) == time
+
+
+def test_padding_in_a_jpegs_header_is_no_damage():
+    whole = jpeg(0)
+    padded = whole.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)
+    np.testing.assert_array_equal(decode(padded, ""), decode(whole, ""))
+    with pytest.raises(UnreadableImage, match="truncated"):
+        decode(padded[:-200], "")

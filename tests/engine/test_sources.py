@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codend.engine.errors import UnreadableImage
+from codend.engine.labels import read_class_folders
 from codend.engine.sources import container
 from codend.engine.sources.contract import Entry, PassedOver, Sample
 from codend.engine.sources.walk import walk
@@ -169,3 +170,14 @@ def test_names_that_are_not_utf8_stay_distinct(tmp_path):
     assert len(found.images) == 8
     assert found.images["\\xe9.jpeg"] == found.images["a.tar/\\xe9.jpeg"] == b"\xe9.jpeg"
     assert "é.jpeg" in found.images
+
+
+def test_links_to_one_place_count_it_once_and_lose_nothing(tmp_path):
+    write_files(tmp_path, {"out/may/1.jpeg": b"1", "out/june/2.jpeg": b"2", "in/0.jpeg": b"0"})
+    links = {"latest": "out/may", "2020-05": "out/may", "whole": "out", "x": "out/june"}
+    for link, target in links.items():
+        (tmp_path / "in" / link).symlink_to(tmp_path / target)
+    (tmp_path / "out/may/up").symlink_to(tmp_path / "in")
+    ids = ["0.jpeg", "2020-05/1.jpeg", "whole/june/2.jpeg"]
+    assert sorted(Found(tmp_path / "in").images) == ids
+    assert [image.id for image in read_class_folders(tmp_path / "in")] == ids

@@ -5,7 +5,8 @@ import shutil
 import zipfile
 
 import pytest
-from archives import table, write_files
+from archives import camera_name, jpeg, table, write_files
+from containers import zip_of
 from instruments import V1, V2, below, bin_files, cell, ecotaxa_files
 
 from codend.engine import CodendError, classify, pipeline
@@ -156,3 +157,20 @@ def test_a_table_that_comes_after_its_images_doubles_nothing(tiny, tmp_path, pre
             classify(inputs, run, model=tiny, shard=(shard, 2))
     assert table(run).keys() == {prefix + name for name in early} | {"o5"}
     assert not table(run, "errors")
+
+
+def test_a_zip_caught_in_mid_copy_doubles_no_object(tiny, tmp_path):
+    whole = zip_of(ecotaxa_files([f"o{n}" for n in range(9)]))
+    for content, retry in ((whole[: len(whole) // 2], False), (whole, False), (whole, True)):
+        write_files(tmp_path / "in", {"export.zip": content})
+        summary = classify(tmp_path / "in", tmp_path / "run", model=tiny, retry_failed=retry)
+    assert (summary.images, summary.failed) == (9, 0)
+
+
+def test_a_png_that_comes_before_its_jpeg_stays_the_only_row(tiny, tmp_path):
+    for suffix, count in ((".png", 6), (".jpeg", 8)):
+        write_files(tmp_path / "in", {camera_name(n, 0, suffix): jpeg(n) for n in range(count)})
+        for shard in range(2):
+            classify(tmp_path / "in", tmp_path / "run", model=tiny, shard=(shard, 2))
+    names = [camera_name(n, 0, ".png" if n < 6 else ".jpeg") for n in range(8)]
+    assert sorted(table(tmp_path / "run")) == names
