@@ -64,17 +64,17 @@ class Alarm:
 def shifted_days(run: Run) -> list[str] | None:
     """The UTC days that `shift` would flag, from the parts' footers alone.
 
-    None if the model has no reference, or too few held-out images to set an alarm by.
+    None if no day can be judged: for want of a reference, of held-out images, or of dated ones.
     """
     profile, path = load_profile(run.path / "reference"), run.path / "reference/held_out.parquet"
     if profile is None or pq.read_metadata(path).num_rows < MIN_HELD_OUT:
         return None
     tally = total_tally(run.path)
-    distances = {day: profile.distance(counts) for day, counts in tally.histograms.items()}
+    days = [day for day, images in tally.days.items() if day != UNDATED and images >= MIN_IMAGES]
+    distances = {day: profile.distance(tally.histograms[day]) for day in days}
     far = sorted(day for day, distance in distances.items() if distance > MIN_DISTANCE)
-    far = [day for day in far if day != UNDATED and tally.days[day] >= MIN_IMAGES]
     if not far:
-        return []
+        return [] if days else None
     held_out = descriptors_of(pq.ParquetFile(path).read(list(DESCRIPTORS)))
     thresholds = Alarm().thresholds(profile, held_out, np.array([tally.days[day] for day in far]))
     return [day for day, limit in zip(far, thresholds, strict=True) if distances[day] > limit]

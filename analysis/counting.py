@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from ..engine.errors import CodendError
-from ..engine.store.attempts import read_attempts, standing
 from ..engine.store.run import Run
+from ..engine.wording import many
 from .baseline import EXPORT_CURE, held_out_answers
 from .classes import Merger, Superclasses, Thresholds, read_thresholds
 from .database import UNDATED, Database, connect, fetch, period_name
-from .predictions import as_run, listed, warn_if_fast
+from .predictions import as_run, listed, warn_if_fast, warn_if_incomplete
 from .quantify import ADJUSTED, METHODS, PROBABILISTIC, Estimate, Rates, estimate
-from .sampling import attach_samples, counting_key, sampled_periods
+from .sampling import attach_samples, counting_key, sampled_periods, warn_of_losses
 from .scored import places_of
 from .units import Units
 
@@ -66,7 +66,7 @@ class Counts:
         if np.isfinite(self.volume_ml).any():
             figures["volume_ml"] = self.volume_ml
         elif per_ml:
-            raise CodendError("no period has a known volume: give --volumes TABLE")
+            raise CodendError("no period has a known volume: give --volumes TABLE, or --by sample")
         for name, counts in zip(self.classes, self.abundance.count.T, strict=True):
             taken = name in ("period", "sampled", self.unit, "abstained", "volume_ml")
             figures[f"class:{name}" if taken else name] = (
@@ -108,6 +108,7 @@ def count(
         warn_if_fast(run, "abstention" if method not in PROBABILISTIC else method.upper())
     with connect() as database:
         attach_samples(database, run, volumes, counted.attach(database))
+        warn_of_losses(database)
         sums = _sums(database, classes, by, thresholds, method in PROBABILISTIC)
         periods = sampled_periods(database, run, by)
     names, sampled = periods["period"].to_pylist(), periods["sampled"].to_numpy()
@@ -131,7 +132,7 @@ def count(
         abstained=None if thresholds is None else merger.add_up(images - kept),
         unit=counted.unit,
     )
-    _warn_of_gaps(run, by, counts)
+    _warn_of_gaps(run, by, counts, bool(volumes))
     return counts
 
 
@@ -174,19 +175,19 @@ def _rates(run: Run, method: str, thresholds: np.ndarray | None, mapping: dict[s
     return rates
 
 
-def _warn_of_gaps(run: Run, by: str, counts: Counts) -> None:
-    if standing(read_attempts(run.path)).commands:
-        log.warning("%s is not complete, so its counts may be low: see codend info", run.path)
-    if failed := run.errors().count_rows():
-        log.warning("%s images could not be read and are not counted", f"{failed:,}")
+def _warn_of_gaps(run: Run, by: str, counts: Counts, volumes: bool) -> None:
+    warn_if_incomplete(run)
     if by != "sample" and counts.periods[-1] == UNDATED and counts.images[-1]:
         undated = f"{counts.images[-1]:,}"
         log.warning(
             "%s %s have no time and count as %s: try --by sample", undated, counts.unit, UNDATED
         )
     known = np.isfinite(counts.volume_ml[counts.sampled])
-    if known.any() and not known.all():
-        log.warning("%d periods have a sample of unknown volume, and no concentration", sum(~known))
+    if (volumes or known.any()) and not known.all():
+        log.warning(
+            "No concentration for %s: a sample is of unknown volume, or spans several periods",
+            many(int(sum(~known)), "period"),
+        )
 
 
 def _text(names: list[str] | tuple[str, ...]) -> pa.Array:

@@ -65,7 +65,8 @@ def match(database: Database, first: str, second: str, names: tuple[str, str]) -
     if not matched:
         raise CodendError(
             f"no id matches: {names[0]} has {listed(left.examples[:1]) or 'no images'} where "
-            f"{names[1]} has {listed(right.examples[:1]) or 'none'}. Give the same images in both"
+            f"{names[1]} has {listed(right.examples[:1]) or 'none'}. Give the same images in both, "
+            "and in a table put their paths or file names in the column `id`"
         )
     if by != "id":
         log.warning("No whole id matches, so %s images were paired by %s", f"{matched:,}", by)
@@ -113,4 +114,7 @@ def join_labels(
             matching.second.examples[0],
         )
     rows = rows.set_column(1, "truth", respell(rows["truth"], predictions.classes))
+    strangers = sorted(set(rows["truth"].unique().to_pylist()) - set(predictions.classes))
+    if predictions.run and strangers:
+        log.warning("The model has no class for these labels: %s", listed(strangers))
     return rows.sort_by("id"), matching

@@ -14,6 +14,7 @@ from ..engine.camera import time_of
 from ..engine.errors import CodendError
 from ..engine.labels import read_class_folders, read_validated
 from ..engine.sources.names import is_image, is_tar, is_zip
+from ..engine.store.attempts import read_attempts, standing
 from ..engine.store.rows import TIME, level_column
 from ..engine.store.run import Run, open_run
 from ..engine.tables import MAX_BYTES, fold, read_table
@@ -127,6 +128,11 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     """A few names, for a message."""
     names = list(names)
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def warn_if_incomplete(run: Run) -> None:
+    if standing(read_attempts(run.path)).commands:
+        log.warning("%s is not complete, so images are missing: see codend info", run.path)
 
 
 def warn_if_fast(run: Run | None, what: str) -> None:

@@ -10,6 +10,7 @@ from ..engine.sources.adc import BIN
 from ..engine.store.claims import holds_ecotaxa
 from ..engine.store.run import Run
 from ..engine.tables import read_numbers, read_table
+from ..engine.wording import many
 from .database import Database, attach, fetch, period_key, period_name
 from .predictions import listed
 
@@ -23,16 +24,20 @@ def attach_samples(
 ) -> None:
     """Make the table `samples`: `sample`, `start`, and `volume_ml`, which `volumes` overrides.
 
-    `sample` is SQL for the name that a stored sample counts under.
+    `sample` is SQL for the name that a stored sample counts under. The view `broken` names those
+    that were not read to their end, whose volume would give too low a concentration.
     """
+    attach(database, "errors", run, "errors")
     attach(database, "written", run, "samples")
     database.execute(f"CREATE VIEW stored AS SELECT * REPLACE ({sample} AS sample) FROM written")
     given = _read_volumes(Path(volumes)) if volumes else {}
     schema = pa.schema([("sample", pa.string()), ("given", pa.float64())])
     database.register("volumes", pa.table([list(given), list(given.values())], schema=schema))
     database.execute(
-        """CREATE TABLE samples AS
-           SELECT sample, min(time) AS start, coalesce(max(given), max(volume_ml)) AS volume_ml
+        """CREATE VIEW broken AS SELECT sample FROM stored SEMI JOIN errors ON id = sample;
+           CREATE TABLE samples AS
+           SELECT sample, min(time) AS start,
+                  if(sample IN (FROM broken), NULL, coalesce(max(given), max(volume_ml))) volume_ml
            FROM stored LEFT JOIN volumes USING (sample) GROUP BY sample"""
     )
     unknown = "SELECT sample FROM volumes ANTI JOIN samples USING (sample) ORDER BY 1"
@@ -46,9 +51,20 @@ def attach_samples(
 def counting_key(by: str) -> str:
     """SQL for an image's period, in a join with `samples`.
 
-    A volume cannot be split, so the images of a sample that has one count at the sample's time.
+    A volume cannot be split, so the first hour of a sample that has one counts at its start.
+    A longer sample keeps its images' own times, and has no concentration where it spans periods.
     """
-    return period_key(by, "if(volume_ml IS NULL, time, coalesce(start, time))")
+    early = "time IS NULL OR epoch_us(time) - epoch_us(start) BETWEEN 0 AND 3600000000"
+    return period_key(by, f"if(volume_ml IS NOT NULL AND ({early}), start, time)")
+
+
+def warn_of_losses(database: Database) -> None:
+    """Of what the run could not read. Needs `attach_samples`."""
+    broken = fetch(database, "SELECT DISTINCT sample FROM broken ORDER BY 1")[0].to_pylist()
+    if broken:
+        log.warning("Not read to the end, so with too few images: %s", listed(broken))
+    if failed := fetch(database, "SELECT count(*) FROM errors")[0][0].as_py() - len(broken):
+        log.warning("Unreadable, and not counted: %s", many(failed, "image"))
 
 
 def attach_empty_samples(database: Database, run: Run) -> None:
@@ -56,7 +72,6 @@ def attach_empty_samples(database: Database, run: Run) -> None:
 
     Such a sample was a look at empty water, unless its images are among the run's errors.
     """
-    attach(database, "errors", run, "errors")
     attach(database, "ledger", run, "ledger")
     # An EcoTaxa sample is known only through its objects, so it is never really empty.
     may_be_empty = f"regexp_full_match(sample, '{BIN}') OR sample IN (SELECT source FROM ledger)"
@@ -91,7 +106,7 @@ def sampled_periods(database: Database, run: Run, by: str) -> pa.Table:
         calendar += (
             f" UNION SELECT unnest(generate_series(min(key), max(key), INTERVAL 1 {by})) FROM looks"
         )
-    # A sample with a volume and no time of its own may lie across periods: then it is unknown.
+    # The volume of a sample that lies across periods is unknown in each.
     return fetch(
         database,
         f"""WITH volumes AS (

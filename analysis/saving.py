@@ -1,5 +1,6 @@
 """Result tables, as CSV or Parquet."""
 
+import os
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,7 +10,11 @@ import pyarrow.parquet as pq
 
 from ..engine.errors import CodendError
 from ..engine.files import atomic
+from ..engine.store.rows import SCHEMAS
+from ..engine.store.run import open_run
 from ..engine.tables import defuse
+
+_RUN_FOLDERS = (*SCHEMAS, "claims", "reference")
 
 
 def check_output(path: Path, *suffixes: str) -> None:
@@ -18,6 +23,23 @@ def check_output(path: Path, *suffixes: str) -> None:
         raise CodendError(f"cannot write {path}: name a {' or '.join(suffixes)} file")
     if not path.parent.is_dir():
         raise CodendError(f"cannot write {path}: the folder {path.parent} does not exist")
+
+
+def spare_inputs(output: Path | None, *read: object) -> None:
+    """Refuse an output that would replace a file that is `read`, or join a run's own tables.
+
+    A run stands for its inputs too. Whatever is not a path, such as a number, is passed over.
+    """
+    if output is None:
+        return
+    for path in (Path(one) for one in read if isinstance(one, str | Path)):
+        paths = [path]
+        if os.path.isfile(path / "run.json"):
+            paths += [Path(entry["path"]) for entry in open_run(path).header["inputs"]]
+            if output.resolve().parent in [(path / name).resolve() for name in _RUN_FOLDERS]:
+                raise CodendError(f"{output} lies among the run's own tables: write it elsewhere")
+        if output.is_file() and any(os.path.isfile(p) and output.samefile(p) for p in paths):
+            raise CodendError(f"{output} is one of the inputs: give the output another name")
 
 
 def save_table(table: pa.Table, path: Path) -> None:

@@ -12,7 +12,7 @@ from .diagnosis import Diagnosis, diagnose
 from .forecast import Forecast, forecast
 from .matching import join_labels
 from .monitor import Period, watch
-from .predictions import as_run, read_labels, read_predictions, warn_if_fast
+from .predictions import as_run, read_labels, read_predictions, warn_if_fast, warn_if_incomplete
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ def measure_shift(
     truth = None if labels is None else read_labels(labels)
     its_truth = truth if reference_labels is None else read_labels(reference_labels)
     baseline = choose_baseline(run, None if reference is None else as_run(reference), its_truth)
+    warn_if_incomplete(run)
     warn_if_fast(run, "mean confidence")
     shift = monitored(run, baseline, by, alarm)
     return (

@@ -1,11 +1,23 @@
 """Flags that the commands which read runs share."""
 
 from functools import partial
+from typing import Any
 
 import click
 
 from .options import PATH
 
+
+def _share_or_table(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    try:
+        return text and float(text.replace(",", ".").removesuffix("%")) / (
+            100 if "%" in text else 1
+        )
+    except ValueError:
+        return text
+
+
+threshold = partial(click.option, "--threshold", callback=_share_or_table, metavar="NUMBER|TABLE")
 by = click.option(
     "--by",
     type=click.Choice(["hour", "day", "week", "month", "sample"], case_sensitive=False),
@@ -44,7 +56,7 @@ labels = partial(
     "--labels",
     type=PATH,
     metavar="LABELS",
-    help="The true classes: class folders, or a table of id and label.",
+    help="The true classes: class folders, a table of id and label, or an EcoTaxa export.",
 )
 taxonomy = click.option(
     "--taxonomy",

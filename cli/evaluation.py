@@ -40,7 +40,8 @@ def _print_tables(found: "Evaluation", unit: str) -> None:
     print_section("Overall", header[: len(rows[0])], rows)
     if found.expected_accuracy is not None:
         click.echo(
-            f"The mix of classes alone would give an accuracy of {figure(found.expected_accuracy)}."
+            f"The mix of classes alone would give an accuracy of {figure(found.expected_accuracy)}"
+            ", on the classes that the reference has."
         )
     print_section(
         "By class",

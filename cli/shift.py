@@ -20,18 +20,22 @@ _ALL_PERIODS = 60
 
 
 def print_shifted_days(run: Path, err: bool = False) -> None:
-    """The last words of `classify`. Silent where no alarm can be set, or no day is known."""
-    from ..analysis.alarm import shifted_days
+    """The last words of `classify`."""
+    from ..analysis.alarm import MIN_IMAGES, shifted_days
     from ..engine import open_run
 
-    days = shifted_days(open_run(run))
-    if days:
+    days, command = shifted_days(open_run(run)), shlex.join(["codend", "shift", str(run)])
+    if days is None:
+        words = f"no day could be judged. For more: {command} --by sample"
+    elif days:
         more = f" and {len(days) - 10:,} more" if days[10:] else ""
-        click.echo(f"\nShifted days: {', '.join(days[:10])}{more}.", err=err)
-        command = shlex.join(["codend", "shift", str(run)])
-        click.echo(f"Their images are unlike the training images. To see how: {command}", err=err)
-    elif days is not None:
-        click.echo("\nShifted days: none.", err=err)
+        words = (
+            f"{', '.join(days[:10])}{more}.\nTheir images, or their mix of classes, are unlike "
+            f"the training images'. To see which: {command}"
+        )
+    else:
+        words = f"none, among those with {MIN_IMAGES} images or more."
+    click.echo(f"\nShifted days: {words}", err=err)
 
 
 def print_shift(found: "Shift") -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..engine.wording import many
 from .console import print_facts
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def print_summary(run: Path, summary: "Summary") -> None:
     facts: list[tuple[str, object]] = [
         ("Run", f"{run} ({'complete' if summary.complete else 'not complete'})"),
         ("Model", ", ".join([summary.model, f"{summary.mode} mode", *summary.ran_on])),
-        ("Classified", f"{summary.images:,} images from {summary.days:,} known days"),
+        ("Classified", f"{many(summary.images, 'image')} from {many(summary.days, 'known day')}"),
     ]
     if summary.images_per_second:
         rate = f"{summary.images_per_second:,.1f} images/s a process"
@@ -37,14 +38,14 @@ def print_summary(run: Path, summary: "Summary") -> None:
         facts.append(("Distance", distance))
     if summary.wrong_field:
         doubt = "which this dark-field model cannot be trusted on"
-        facts.append(("Bright-field", f"{summary.wrong_field:,} images, {doubt}"))
+        facts.append(("Bright-field", f"{many(summary.wrong_field, 'image')}, {doubt}"))
     if summary.incoherent is not None:
-        facts.append(("Incoherent", f"{summary.incoherent:,} images, whose ranks disagree"))
+        facts.append(("Incoherent", f"{many(summary.incoherent, 'image')}, whose ranks disagree"))
     if summary.mode == "fast":
         facts.append(("Audit", _agreement(summary.audit.overall) if summary.audit else "no images"))
     if summary.passed_over:
         facts.append(
-            ("Passed over", f"{summary.passed_over:,} files that are not images to classify")
+            ("Passed over", f"{many(summary.passed_over, 'file')}, not images to classify")
         )
     if summary.failed:
         facts.append(("Failed", f"{summary.failed:,}, all listed in {run / 'errors'}"))

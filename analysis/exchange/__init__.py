@@ -1,13 +1,13 @@
 """A run, in the formats that other tools read. A new one is a file here and a line in `FORMATS`."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
 from ...engine.errors import CodendError
 from ...engine.store.run import Run
-from ..predictions import as_run
+from ..predictions import as_run, warn_if_incomplete
+from ..saving import spare_inputs
 from .contract import Format, Written, check_settings
 from .csv import Csv
 from .darwin_core import DarwinCore
@@ -16,8 +16,6 @@ from .ifcb import Ifcb
 from .plankiformer import Plankiformer
 
 __all__ = ["convert"]
-
-log = logging.getLogger(__name__)
 
 FORMATS: dict[str, type[Format]] = {
     "csv": Csv,
@@ -40,8 +38,11 @@ def convert(run: str | Path | Run, output: str | Path, *, to: str, **settings: A
     check_settings(to, FORMATS[to], settings)
     if not output.parent.is_dir():
         raise CodendError(f"cannot write {output}: the folder {output.parent} does not exist")
-    if not run.summary().complete:
-        log.warning("%s is not complete: only the images classified so far are written", run.path)
+    spare_inputs(output, run.path, *settings.values())
+    inputs = (Path(entry["path"]) for entry in run.header["inputs"])
+    if to in ("ecotaxa", "dwc") and any(map(output.resolve().is_relative_to, inputs)):
+        raise CodendError(f"{output} would be read as part of the run's input: write it elsewhere")
+    warn_if_incomplete(run)
     try:
         return FORMATS[to](**settings).write(run, output)
     except OSError as error:

@@ -12,7 +12,7 @@ from ...engine.store.run import Run
 from ...engine.tables import fold, read_table
 from ..database import Database, attach, connect, fetch
 from ..predictions import listed
-from ..sampling import attach_samples, sampled_periods
+from ..sampling import attach_samples, sampled_periods, warn_of_losses
 from ..saving import check_output
 from .contract import Written
 from .darwin_core_archive import Dataset, write_archive
@@ -88,6 +88,7 @@ class DarwinCore:
     def _tabulate(self, database: Database, run: Run) -> None:
         attach(database, "predictions", run)
         attach_samples(database, run, self.volumes)
+        warn_of_losses(database)
         database.execute(
             """CREATE TABLE tallies AS
                    SELECT sample, label, count(*) AS n, min(time) AS first, max(time) AS last
@@ -105,7 +106,7 @@ class DarwinCore:
                        epoch(last) - epoch(coalesce(start, first)) > 86400, '/' || iso(last), ''
                    ) AS eventDate, ?::DOUBLE AS decimalLatitude, ?::DOUBLE AS decimalLongitude
                FROM looked LEFT JOIN samples ON period = samples.sample
-               LEFT JOIN seen ON period = key WHERE sampled""",
+               LEFT JOIN seen ON period = key WHERE sampled AND period NOT IN (FROM broken)""",
             [self.latitude, self.longitude],
         )
         undated = "SELECT eventID FROM events WHERE eventDate IS NULL AND has_images ORDER BY 1"

@@ -64,9 +64,6 @@ class EcoTaxa:
     validated: str | Path | None = None
 
     def write(self, run: Run, path: Path) -> Written:
-        inputs = (Path(entry["path"]) for entry in run.header["inputs"])
-        if path.suffix.lower() != ".tsv" and any(map(path.resolve().is_relative_to, inputs)):
-            raise CodendError(f"{path} would add its images to the run's input: write it elsewhere")
         if path.suffix.lower() == ".zip":
             check_output(path, ".zip")
             with (

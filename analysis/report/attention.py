@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...engine.wording import many
 from ..alarm import MIN_HELD_OUT
 from ..database import UNDATED
 from ..predictions import listed
@@ -40,10 +41,10 @@ def _of_run(found: Findings) -> Iterator[Notice]:
             summary.failed / (summary.failed + summary.images),
             next(iter(summary.reasons)),
         )
-        headline = f"{_many(summary.failed, 'image')} could not be read."
+        headline = f"{many(summary.failed, 'image')} could not be read."
         yield Notice(share > 0.01, "errors", headline, f"The commonest cause: {cause}.")
     if summary.wrong_field:
-        headline = f"{_many(summary.wrong_field, 'bright-field image')} went to a dark-field model."
+        headline = f"{many(summary.wrong_field, 'bright-field image')} went to a dark-field model."
         yield Notice(
             True, "gallery", headline, "Their labels mean little: train on your own images."
         )
@@ -74,11 +75,11 @@ def _of_shift(found: Findings) -> Iterator[Notice]:
         yield Notice(
             True,
             "shift",
-            f"{_many(len(changed), found.by)} shifted in appearance: {names}.",
+            f"{many(len(changed), found.by)} shifted in appearance: {names}.",
             detail,
         )
     if blooms := [p for p in shifted if p.within_classes <= (p.threshold or 0)]:
-        headline = f"{_many(len(blooms), found.by)} shifted by an unusual mix of classes."
+        headline = f"{many(len(blooms), found.by)} shifted by an unusual mix of classes."
         detail = (
             f"That can explain the distance, as in a bloom: {listed(p.period for p in blooms)}."
         )
@@ -87,19 +88,19 @@ def _of_shift(found: Findings) -> Iterator[Notice]:
         detail = f"It needs {MIN_HELD_OUT} held-out images, and the reference has {shift.held_out}."
         yield Notice(False, "shift", "There is no shift alarm.", detail)
     elif small := [period.period for period in shift.periods if period.threshold is None]:
-        headline = f"{_many(len(small), found.by)} had too few images for the alarm."
+        headline = f"{many(len(small), found.by)} had too few images for the alarm."
         yield Notice(False, "shift", headline, f"{listed(small)}.")
 
 
 def _of_counts(found: Findings) -> Iterator[Notice]:
     counts = found.counts
     if gaps := [p for p, seen in zip(counts.periods, counts.sampled, strict=True) if not seen]:
-        headline = f"{_many(len(gaps), found.by)} not sampled."
+        headline = f"{many(len(gaps), found.by)} not sampled."
         yield Notice(False, "abundances", headline, f"These are gaps, not zeros: {listed(gaps)}.")
     if not found.summary.days:
         yield Notice(False, "abundances", "No image has a time.", "Figures are by sample.")
     elif counts.periods[-1] == UNDATED and counts.images[-1]:
-        headline = f"{_many(counts.images[-1], counts.unit[:-1])} had no time."
+        headline = f"{many(counts.images[-1], counts.unit[:-1])} had no time."
         yield Notice(False, "abundances", headline, f"They come last, as “{UNDATED}”.")
     shelves = (shelf for shelf in found.gallery.shelves if shelf.images >= _MIN_IMAGES)
     if unsure := [shelf.name for shelf in shelves if shelf.doubtful_share > _DOUBTFUL_SHARE]:
@@ -115,9 +116,5 @@ def _of_labels(found: Findings) -> Iterator[Notice]:
         headline = f"Accuracy is {found.evaluation.accuracy:.1%} on the labelled images."
         yield Notice(True, "labels", headline, f"On held-out ones it was {accuracy.reference:.1%}.")
     if lost.images:
-        headline = f"{_many(lost.images, 'labelled image')} matched no id of the run."
+        headline = f"{many(lost.images, 'labelled image')} matched no id of the run."
         yield Notice(False, "labels", headline, f"Such as {lost.examples[0]}.")
-
-
-def _many(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -29,10 +29,11 @@ def compare(first: Path, second: Path, by: str, output: Path | None, as_json: bo
       codend compare old-run new-run -o series.csv
     """
     from ... import analysis
-    from ...analysis.saving import check_output
+    from ...analysis.saving import check_output, spare_inputs
 
     if output:
         check_output(output, ".csv", ".parquet", ".svg")
+    spare_inputs(output, first, second)
     comparison = analysis.compare(first, second, by=by)
     if output:
         comparison.save(output)

@@ -5,7 +5,6 @@ import click
 
 from .. import analysis_options, options
 from ..console import print_json
-from .counts import _threshold
 
 
 @click.command()
@@ -24,10 +23,7 @@ from .counts import _threshold
     help="csv: a .csv. plankiformer: a .txt. ecotaxa: a .tsv, or with the images a .zip or "
     "new folder. ifcb: a new folder. dwc: a .zip.",
 )
-@click.option(
-    "--threshold",
-    callback=_threshold,
-    metavar="NUMBER|TABLE",
+@analysis_options.threshold(
     help="ifcb: unclassified at or below this confidence; or a table of class and threshold.",
 )
 @click.option(

@@ -8,13 +8,6 @@ from .. import analysis_options, options
 from ..console import print_json
 
 
-def _threshold(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
-    try:
-        return text and float(text.replace(",", "."))
-    except ValueError:
-        return text
-
-
 @click.command()
 @click.argument("run", type=options.PATH)
 @analysis_options.by
@@ -25,10 +18,7 @@ def _threshold(_context: click.Context, _option: click.Parameter, text: str | No
     show_default=True,
     help="Count labels (cc) or sum scores (pcc); ac and pac adjust these by held-out error rates.",
 )
-@click.option(
-    "--threshold",
-    callback=_threshold,
-    metavar="NUMBER|TABLE",
+@analysis_options.threshold(
     help="Abstain at or below this confidence; or a table of class and threshold.",
 )
 @analysis_options.superclasses
@@ -55,10 +45,11 @@ def counts(
       codend counts run --rank family --back-off 0.9
     """
     from ...analysis.counting import count
-    from ...analysis.saving import check_output, save_table, write_csv
+    from ...analysis.saving import check_output, save_table, spare_inputs, write_csv
 
     if output:
         check_output(output, ".csv", ".parquet")
+    spare_inputs(output, run, *settings.values())
     found = count(run, **settings)
     table = found.wide(per_ml) if wide or per_ml else found.long()
     if output:

@@ -199,3 +199,26 @@ def test_mistakes_are_one_line(tmp_path, codend, flags, cause):
 def test_a_run_with_no_images_says_so(tmp_path, codend, command):
     result = codend(command, write_run(tmp_path, held_out=HELD_OUT).path)
     assert result.exit_code == 1 and "holds no" in result.stderr
+
+
+def test_a_volume_moves_no_image_to_another_day_and_skips_a_damaged_tar(tmp_path, codend):
+    run = write_run(
+        tmp_path / "run",
+        images([1], "2020-05-20 10:00", sample="may.tar"),
+        images([0, 0], "2020-05-19 10:00", sample="may.tar"),
+        images([2], "2020-05-21 10:00", sample="cut.tar"),
+        images([2], "2020-05-22 10:00", sample="whole.tar"),
+        errors=[("cut.tar", "container is damaged or truncated"), ("cut.tar/9.jpeg", "damaged")],
+    )
+    (tmp_path / "v.csv").write_text("sample,volume_ml\nmay.tar,2\ncut.tar,2\nwhole.tar,2\n")
+    counts = count(run, volumes=tmp_path / "v.csv")
+    assert wide(counts) == wide(count(run))
+    assert list(wide(counts, True).values()) == [*[[None] * 3] * 3, [0, 0, 0.5]]
+    messages = codend("counts", run.path, "--volumes", tmp_path / "v.csv").stderr
+    for words in ("too few images: cut.tar", "not counted: 1 image\n", "concentration for 3"):
+        assert words in messages
+
+
+def test_a_threshold_may_be_typed_as_in_a_table(run, codend):
+    printed = {codend("counts", run.path, "--threshold", t).stdout for t in ("0.6", "0,6", "60%")}
+    assert len(printed) == 1 and "abstained" in printed.pop()

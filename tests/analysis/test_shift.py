@@ -167,3 +167,9 @@ def test_unlabelled_days_get_an_estimate(tmp_path, codend):
     saved = pyarrow.csv.read_csv(tmp_path / "s.csv")["estimated_f1_drop"].to_pylist()
     assert saved[4:6] == [None, pytest.approx(within["f1"]["drop"])]
     assert "against the kl distance" in codend(*words, "--distance", "kl").stdout
+
+
+def test_classify_gives_no_all_clear_for_days_that_it_could_not_judge(tmp_path, capsys):
+    few, undated = usual(5, drift=3), usual(200, None, drift=3)
+    print_shifted_days(write_run(tmp_path, few, undated, held_out=usual(300)).path)
+    assert "no day could be judged" in capsys.readouterr().out
