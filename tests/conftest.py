@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from codend.cli import main
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download
+
 settings.register_profile("codend", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("codend")
 
