@@ -53,7 +53,7 @@ def evaluate(answers: list[Any], confusion: Path | None, as_json: bool, **settin
     \b
     Example:
       codend evaluate run --labels labelled/
-      codend evaluate run experts.csv --labels truth.csv --taxonomy taxa.csv
+      codend evaluate run experts.csv --labels truth.csv --taxonomy taxonomy.csv
     """
     from ... import analysis
     from ...analysis.saving import check_output, save_table, spare_inputs

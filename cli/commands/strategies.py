@@ -36,7 +36,7 @@ def strategies(labelled: Path, output: Path, as_json: bool, **settings: Any) -> 
 
     \b
     Example:
-      codend strategies labelled/ -o answers --taxonomy taxa.csv
+      codend strategies labelled/ -o answers --taxonomy taxonomy.csv
     """
     from ...training import compare_strategies
 

@@ -53,7 +53,7 @@ def train(
     \b
     Example:
       codend train labelled/ -o model
-      codend train labelled/ -o model --taxonomy taxa.csv --strategy per-parent
+      codend train labelled/ -o model --taxonomy taxonomy.csv --strategy per-parent
     """
     parts = training_options.chosen_split(split, hold_out, cells)
     unused = ["members"] if svm or backbone or strategy != "flat" else []

@@ -1,0 +1,101 @@
+"""The manual's commands and Python examples run, on drawn images and tiny recipes.
+
+Benchmarks, the demo and Ray take minutes and have tests of their own, so they are only parsed.
+"""
+
+import re
+import shlex
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+import pytest
+from stock import Stock, shrink_recipes
+
+from codend.cli import main
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "engine/zoolake/README.md"]
+SMALLER = {
+    r"--arch (?!resnet)\w+": "--arch test_resnet",
+    r"resnet18\.a1_in1k": "resnet10t",
+    r"--student": "--agreement 0.5 --student",
+    r"codend tune (labelled\S*)": r"codend tune \1 --trials 1",
+    r"--(trial-epochs|splits) \d+": r"--\1 1",
+    r"--limit \d+": "--limit 4",
+    r"engine/zoolake": str(ROOT / "engine/zoolake"),
+    r'"\$SLURM_ARRAY_TASK_ID/32"': "0/32",
+}
+ONLY_PARSED = r"codend (bench|demo)|--ray"
+SHELL = ("mkdir", "awk", "cp", "sed")
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="session")
+def stock(tmp_path_factory):
+    return Stock(tmp_path_factory.mktemp("stock"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_commands_run(page, stock, codend, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shrink_recipes(monkeypatch, tmp_path / "recipes")
+    for language, text in blocks(page):
+        if language == "python" and "codend.bench" not in text:
+            stock.supply(["archive", "crop.jpeg"])
+            exec(text, {})
+        for line in text.splitlines() if language in ("", "bash") else ():
+            for pattern, smaller in SMALLER.items():
+                line = re.sub(pattern, smaller, line)
+            if line.startswith(SHELL):
+                subprocess.run(line, shell=True, check=True)
+            elif module := re.match(r"python -m (codend\S+)", line):
+                assert find_spec(module[1]), line
+            elif command := re.search(r"(?:^|&& |^exec )(codend .*)", line):
+                run(command[1], stock, codend)
+
+
+def run(line, stock, codend):
+    line, _, printed_to = line.partition(" > ")
+    words = shlex.split(line, comments=True)[1:]
+    if re.search(ONLY_PARSED, line):
+        main.get_command(click.Context(main), words[0]).make_context(words[0], words[1:])
+        return
+    output = words[words.index("-o") + 1] if "-o" in words else None
+    if output and Path(output).is_dir():  # examples reuse a name, each meaning a new folder
+        shutil.rmtree(output)
+    stock.supply(word for word in words if word != output)
+    result = codend(*words)
+    if "--tensorrt" in words and result.exit_code:
+        assert "TensorRT" in result.stderr or "GPU" in result.stderr
+        return
+    assert result.exit_code == 0, f"{line}: {result.stderr}"
+    assert not output or Path(output).exists()
+    if printed_to:
+        Path(printed_to).write_text(result.stdout)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_each_help_has_an_example_that_parses(name):
+    command = main.commands[name]
+    examples = re.findall(r"^ *codend (.*)", command.help.partition("Example:")[2], re.MULTILINE)
+    assert examples
+    for example in examples:
+        first, *words = shlex.split(example)
+        assert first == name
+        command.make_context(name, words)
