@@ -9,6 +9,7 @@ from hypothesis import settings
 from codend.cli import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, where torch's threads would only spin
 
 settings.register_profile("codend", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("codend")
