@@ -113,6 +113,7 @@ def benchmark(
     `options` are `backend`, `device` and `batch_size`, as for `classify`.
     """
     bundle, settings = open_bundle(model), Settings(**options)
+    bundle.refuse_heads("codend bench")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory()))
         models = {

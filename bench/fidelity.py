@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--other", type=Path, nargs="+", default=[], help="other cameras' images")
     arguments = parser.parse_args()
     bundle, images = open_bundle(arguments.model), read_class_folders(arguments.labelled)
+    bundle.stages("fast")
     truth = [image.label for image in images]
     with TemporaryDirectory() as scratch:
         # Copied, because the archives that are timed are made of hard links.

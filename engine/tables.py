@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -72,8 +73,8 @@ def read_numbers(path: Path, table: pa.Table, column: str) -> list[float | None]
 
 
 def fold(name: str) -> str:
-    """A name less the differences that typing makes: letter case, and spaces for underscores."""
-    return "_".join(name.lower().split())
+    """A name less the differences that typing makes: case, spaces, and how accents are coded."""
+    return "_".join(unicodedata.normalize("NFC", name).lower().split())
 
 
 def defuse(text: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,6 +1,7 @@
 """That the benchmark compares like with like. Nothing here depends on how fast anything is."""
 
 import json
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -33,3 +34,8 @@ def test_trials_take_turns_and_report_their_spread():
         {"median": 3, "low": 1, "high": 5},
         {"median": 20, "low": 10, "high": 30},
     ]
+
+
+def test_a_model_with_heads_is_refused_by_name(codend):
+    result = codend("bench", "--model", Path(__file__).parents[1] / "released/version-1/svm")
+    assert result.exit_code == 1 and "codend bench" in result.stderr

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codend.engine import CodendError
-from codend.engine.tables import defuse, read_numbers, read_table
+from codend.engine.tables import defuse, fold, read_numbers, read_table
 
 ROWS = [{"id": "a/1.jpeg", "label": "daphnia"}, {"id": "é.jpeg", "label": "water flea"}]
 
@@ -82,3 +82,7 @@ def test_formulas_are_defused_and_read_back(tmp_path_factory, text):
         csv.writer(file).writerows([["id"], [safe]])
     assert safe[0] not in "=+-@"
     assert read_table(path, ["id"])["id"].to_pylist() == [text]
+
+
+def test_an_accent_is_the_same_however_it_is_coded():
+    assert fold("Ne\u0301mours sp") == fold("n\u00e9mours_SP")
