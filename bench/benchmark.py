@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 PAPER, SCRIPT = "the paper's way", "plain ONNX Runtime script"
 
 # Fast mode sees the images this many times over, so that it too is timed for long enough.
-_FAST_ROUNDS = 8
+_FAST_ROUNDS = 16
 _HOST_IMAGES = 1000
 
 
@@ -42,7 +42,8 @@ class Way:
     """One way from files to Parquet. Start-up is left out of every rate.
 
     `agreement` and `score_error` compare it with exact mode. `model_share` is its rate as a share
-    of the model's alone, and `bound` names the stage that takes the most time.
+    of the model's alone, and `bound` names the stage that takes the most time. `start_seconds` is
+    from Python's start to the first answer.
     """
 
     rate: Rate
@@ -88,7 +89,7 @@ class Contender:
         for archive in (self._one, self._archive):
             shutil.rmtree(self.run, ignore_errors=True)
             costs.append(run_and_watch(archive, self.run, self._options))
-        self.starts.append(costs[0].seconds)
+        self.starts.append(costs[0].first)
         self.memory_mb = max(self.memory_mb, costs[1].memory_mb)
         # On a handful of images, noise in the start-up could otherwise leave no time at all.
         working = max(costs[1].seconds - costs[0].seconds, 0.01 * costs[1].seconds)

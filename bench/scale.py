@@ -23,7 +23,9 @@ def main() -> None:
     parser.add_argument("--per-folder", type=int, default=1000)
     arguments = parser.parse_args()
     options = {"model": arguments.model, "mode": arguments.mode}
-    print("images\tseconds\tpeak MB\tparts\tMB on disk\tre-run seconds\tone more image")
+    print(
+        "images\tseconds\tto first answer\tpeak MB\tparts\tMB on disk\tre-run seconds\tone more image"
+    )
     with TemporaryDirectory() as scratch:
         paths = lay_out(arguments.input, _DISTINCT_IMAGES, Path(scratch, "images"))
         for size in arguments.sizes:
@@ -36,7 +38,14 @@ def main() -> None:
             parts = [part.stat().st_size for part in (run / "predictions").iterdir()]
             shutil.copyfile(paths[0], archive / "00000" / "new.jpeg")
             grown = run_and_watch(archive, run, options)
-            figures = size, first.seconds, first.memory_mb, len(parts), sum(parts) / 1e6
+            figures = (
+                size,
+                first.seconds,
+                first.first,
+                first.memory_mb,
+                len(parts),
+                sum(parts) / 1e6,
+            )
             print(
                 *(round(f, 1) for f in (*figures, again.seconds, grown.seconds)),
                 sep="\t",

@@ -15,26 +15,36 @@ import psutil
 from ..engine.errors import CodendError
 
 _PROGRAM = """
-import json, sys
+import json, sys, time
 from codend.engine import classify
-classify(sys.argv[1], sys.argv[2], **json.loads(sys.argv[3]))
+first = []
+def note(progress):
+    if progress.done and not first:
+        first.append(time.time())
+classify(sys.argv[1], sys.argv[2], progress=note, **json.loads(sys.argv[3]))
+print(first[0] if first else time.time())
 """
 _SAMPLE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Cost:
-    """From the start of Python to its exit. `memory_mb` is the peak sum over all its processes."""
+    """From the start of Python to its exit, and to its `first` answer.
+
+    `memory_mb` is the peak sum over all its processes.
+    """
 
     seconds: float
+    first: float
     memory_mb: float
 
 
 def run_and_watch(archive: Path, run: Path, options: dict[str, Any]) -> Cost:
     arguments = [str(archive), str(run), json.dumps(options, default=str)]
-    began, peak = time.perf_counter(), 0
+    began, started, peak = time.perf_counter(), time.time(), 0
     with TemporaryFile("w+") as messages:
-        process = psutil.Popen([sys.executable, "-P", "-c", _PROGRAM, *arguments], stderr=messages)
+        command = [sys.executable, "-P", "-c", _PROGRAM, *arguments]
+        process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=messages)
         try:
             due = began
             while process.poll() is None:
@@ -52,4 +62,5 @@ def run_and_watch(archive: Path, run: Path, options: dict[str, Any]) -> Cost:
             raise CodendError(
                 f"the timed run failed: {messages.read().strip().rpartition(chr(10))[2]}"
             )
-    return Cost(time.perf_counter() - began, peak / 1e6)
+    seconds = time.perf_counter() - began
+    return Cost(seconds, float(process.communicate()[0]) - started, peak / 1e6)

@@ -53,7 +53,8 @@ class Cascade(Generic[T]):
 
         side, classes = manifest.preprocessing.size, len(manifest.classes)
         busy = 2 * backend.lanes * self._batches[0]
-        size = min(16 * busy, _WINDOW_BYTES // (3 * side * side))
+        # Wide enough that the deep stages, which few images reach, fill their batches in it.
+        size = min(48 * busy, _WINDOW_BYTES // (3 * side * side))
         size = max(size, busy if len(stages) > 1 else 2 * busy) + 2 * MAX_CHUNK
         self._pixels = np.empty((size, side, side, 3), np.uint8)
         self._totals = np.empty((size, classes))

@@ -115,7 +115,7 @@ def _print(result: "Benchmark") -> None:
     )  # fmt: skip
     click.echo()
     print_table(
-        ["Mode", "passes", "peak MB", "start-up s", "of model alone", "bound by"],
+        ["Mode", "passes", "peak MB", "s to first image", "of model alone", "bound by"],
         [
             [name, f"{w.passes:.2f}", f"{w.memory_mb:,.0f}", f"{w.start_seconds:.1f}",
              f"{w.model_share:.0%}", w.bound]
