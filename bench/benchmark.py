@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 PAPER, SCRIPT = "the paper's way", "plain ONNX Runtime script"
 
 # Fast mode sees the images this many times over, so that it too is timed for long enough.
-_FAST_ROUNDS = 16
+FAST_ROUNDS = 16
 _HOST_IMAGES = 1000
 
 
@@ -128,7 +128,7 @@ def benchmark(
         pixels = measure(list(map(str, few)), bundle.manifest.preprocessing).pixels
         scripts = _baselines(bundle, exact.backend.device) if baselines else {}
         scores: dict[str, np.ndarray] = {}
-        rounds = {"exact": 1, "fast": _FAST_ROUNDS}
+        rounds = {"exact": 1, "fast": FAST_ROUNDS}
         contenders = {
             mode: Contender(
                 paths, rounds[mode], scratch / mode, {**options, "model": bundle.path, "mode": mode}

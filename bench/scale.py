@@ -23,9 +23,7 @@ def main() -> None:
     parser.add_argument("--per-folder", type=int, default=1000)
     arguments = parser.parse_args()
     options = {"model": arguments.model, "mode": arguments.mode}
-    print(
-        "images\tseconds\tto first answer\tpeak MB\tparts\tMB on disk\tre-run seconds\tone more image"
-    )
+    print("images\tseconds\tfirst answer\tpeak MB\tparts\tMB on disk\tre-run\tone more image")
     with TemporaryDirectory() as scratch:
         paths = lay_out(arguments.input, _DISTINCT_IMAGES, Path(scratch, "images"))
         for size in arguments.sizes:

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 
 from ..engine.bundle import Bundle, seal
 from ..engine.errors import CodendError
-from .benchmark import Benchmark, Contender
+from .benchmark import FAST_ROUNDS, Benchmark, Contender
+from .timing import race
 from .workload import lay_out
 
-_SCALES = (0.25, 0.5, 1.5, 2.5)
+_SCALES = (0.25, 0.5, 1.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -27,27 +28,27 @@ class Point:
 def trace_tradeoff(
     archive: Path | None, bundle: Bundle, result: Benchmark, options: dict[str, Any]
 ) -> list[Point]:
-    """One timed run at each scale, on the images of `result`, which supplies the point at 1."""
+    """Timed runs on the images of `result`, the scales taking turns."""
     fast = bundle.manifest.fast
     if fast is None:
         raise CodendError(f"{bundle.path} is not calibrated, so there is no fast mode to draw")
-    points = [Point(1.0, result.ways["fast"].rate.median, result.ways["fast"].agreement)]
     with TemporaryDirectory() as folder:
         scratch = Path(folder)
         paths = lay_out(archive, result.images, scratch / "images")
-        copy = Path(shutil.copytree(bundle.path, scratch / "bundle"))
-        exact = Contender(paths, 1, scratch / "exact", {**options, "model": copy})
+        exact = Contender(paths, 1, scratch / "exact", {**options, "model": bundle.path})
         exact()
+        runs = {}
         for scale in _SCALES:
+            copy = Path(shutil.copytree(bundle.path, scratch / f"bundle-{scale}"))
             stages = tuple(replace(s, margin=s.margin and s.margin * scale) for s in fast.stages)
             seal(copy, replace(bundle.manifest, fast=replace(fast, stages=stages)))
-            run = Contender(
-                paths, 4, scratch / str(scale), {**options, "model": copy, "mode": "fast"}
-            )
-            rate = run()
-            agreement = np.mean(run.scores().argmax(axis=1) == exact.scores().argmax(axis=1))
-            points.append(Point(scale, rate, float(agreement)))
-    return sorted(points, key=lambda point: point.scale)
+            settings = {**options, "model": copy, "mode": "fast"}
+            runs[str(scale)] = Contender(paths, FAST_ROUNDS, scratch / str(scale), settings)
+        rates, labels = race(runs, result.repeats), exact.scores().argmax(axis=1)
+        return [
+            Point(float(s), rates[s].median, float(np.mean(run.scores().argmax(axis=1) == labels)))
+            for s, run in runs.items()
+        ]
 
 
 def draw_tradeoff(result: Benchmark, points: list[Point], promised: float, path: Path) -> None:
