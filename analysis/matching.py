@@ -66,10 +66,10 @@ def match(database: Database, first: str, second: str, names: tuple[str, str]) -
         raise CodendError(
             f"no id matches: {names[0]} has {listed(left.examples[:1]) or 'no images'} where "
             f"{names[1]} has {listed(right.examples[:1]) or 'none'}. Give the same images in both, "
-            "and in a table put their paths or file names in the column `id`"
+            "with paths or file names in a table's column `id`, or group them with --specimens"
         )
     if by != "id":
-        log.warning("No whole id matches, so %s images were paired by %s", f"{matched:,}", by)
+        log.warning("No whole id matches, so %s rows were paired by %s", f"{matched:,}", by)
     return Matching(matched, by, left, right)
 
 

@@ -17,16 +17,16 @@ from ..engine.sources.names import is_image, is_tar, is_zip
 from ..engine.store.attempts import read_attempts, standing
 from ..engine.store.rows import TIME, level_column
 from ..engine.store.run import Run, open_run
-from ..engine.tables import MAX_BYTES, fold, read_table
+from ..engine.tables import ID, LABEL, MAX_BYTES, PARTS, SPECIMEN, fold, read_table
 from ..engine.taxonomy import is_blank
+from ..engine.wording import many
 from .database import Database, attach, connect, fetch
 
 log = logging.getLogger(__name__)
 
 Source = str | Path | Run | pa.Table
 
-_ID = ("id", "path", "file", "filename", "image", "specimen", "specimen_id", "individual")
-_COLUMNS = [_ID, ("label", "class", "taxon")]
+_COLUMNS = [ID + SPECIMEN, LABEL]
 _PLANKIFORMER = re.compile(r"(.*[^-\s].*)-{18} ?(.*)")
 
 
@@ -89,7 +89,7 @@ def read_labels(source: str | Path | pa.Table, name: str | None = None) -> pa.Ta
         rows = pa.table({"id": [i.id for i in images], "label": [i.label or "" for i in images]})
         name = str(source)
     else:
-        name, rows = _read_answers(source, name)
+        name, rows = _read_answers(source, name, are_labels=True)
     blanks = {label for label in rows["label"].unique().to_pylist() if is_blank(label)}
     labelled = rows.filter(pa.array([k not in blanks for k in rows["label"].to_pylist()], "bool"))
     if not len(labelled):
@@ -160,8 +160,17 @@ def load_answers(source: str | Path | pa.Table) -> tuple[str, pa.Table]:
     return name, pa.table(kept)
 
 
-def _read_answers(source: str | Path | pa.Table, name: str | None) -> tuple[str, pa.Table]:
+def _read_answers(
+    source: str | Path | pa.Table, name: str | None, are_labels: bool = False
+) -> tuple[str, pa.Table]:
     own, rows = load_answers(source)
+    parts = rows["split"].to_pylist() if are_labels and "split" in rows.column_names else []
+    if seen := sum(PARTS.get(part.lower()) in ("train", "val") for part in parts):
+        log.warning(
+            "%s marks %s as train or val, which flatter the model: keep only its test rows",
+            name or own,
+            many(seen, "image"),
+        )
     name, kept = name or own, {c: rows[c] for c in rows.column_names if c != "split"}
     with connect() as database:
         database.register("rows", pa.table({**kept, "label": respell(kept["label"])}))
@@ -169,7 +178,8 @@ def _read_answers(source: str | Path | pa.Table, name: str | None) -> tuple[str,
         faults = "SELECT id FROM answers GROUP BY id HAVING count(*) > 1 OR id = '' ORDER BY id"
         if ids := fetch(database, faults)["id"].to_pylist():
             raise CodendError(
-                f"{name} has rows that disagree on {listed(ids)}: keep one row an image"
+                f"{name} has rows that disagree on {listed(ids)}: keep one row an image, "
+                "or tell sets of answers apart by a column `split`"
                 if ids[0]
                 else f"{name} has a row with no id: fill it in or remove it"
             )

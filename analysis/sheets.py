@@ -15,6 +15,7 @@ from ..engine.sources.names import is_image
 from ..engine.specimens import Specimens
 from ..engine.store.rows import level_column
 from ..engine.store.run import Run
+from ..engine.tables import PARTS
 from .matching import Matching, join_labels
 from .predictions import (
     Predictions,
@@ -32,8 +33,6 @@ from .specimens import check_rule, specimen_rows, true_labels, vote
 Named = tuple[str, Source]
 
 MAX_SPLITS = 1000
-# A `split` column of these tells the parts of one split, as in a trained folder's split.csv.
-_PARTS = {"", "train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def _splits(source: str | Path | pa.Table) -> Iterator[tuple[str, pa.Table]]:
     """A table without repeated splits has one, with no name."""
     name, rows = load_answers(source)
     splits = rows_by(rows["split"]) if "split" in rows.column_names else {}
-    if {split.lower() for split in splits} <= _PARTS:
+    if {split.lower() for split in splits} <= {"", *PARTS}:  # the parts of one split
         yield "", rows
         return
     if "" in splits or len(splits) > MAX_SPLITS:

@@ -144,7 +144,7 @@ def _carried(sheets: list[Sheet], needed: bool) -> Taxonomy | None:
     except CodendError as error:
         if needed:
             raise
-        log.info("Not scored by rank, which needs --taxonomy: %s", error)
+        log.warning("Nothing is scored by rank, since %s", error)
         return None
     return taxonomy
 

@@ -77,7 +77,8 @@ class Bundle:
         if self.manifest.fast is None:
             raise CodendError(
                 f"{self.path} is not calibrated for fast mode: "
-                f"run codend export {self.path} --reference IMAGES -o NEW_BUNDLE"
+                f"run codend export {self.path} --reference IMAGES -o NEW_BUNDLE, "
+                "with some 900 images or a lower --agreement"
             )
         return self.manifest.fast.stages
 

@@ -57,6 +57,8 @@ def read_class_folders(root: Path) -> list[LabelledImage]:
     images = []
     for file in Tree.at(root).files(str(root)):
         path, twin = Path(file.path), jpeg_twin(file.name)
+        # A training may have been written below its own images.
+        twin = "model.json" if file.name == "curves.png" else twin
         if is_image(file.name) and not (twin and path.with_name(twin).exists()):
             id = printable(path.relative_to(root).as_posix())
             images.append(LabelledImage(id, path, id.split("/")[0] if "/" in id else None))

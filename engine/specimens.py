@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import CodendError
-from .tables import read_table
+from .tables import ID, SPECIMEN, as_id, read_table
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Specimens:
     is_table: bool = False
 
     def of(self, ids: Iterable[str]) -> list[str | None]:
-        return [self.find(id.replace("\\", "/").removeprefix("./")) for id in ids]
+        return [self.find(as_id(id)) for id in ids]
 
     def account_for(self, images: int, strays: int, example: str | None) -> None:
         """An image with no specimen is one of its own, which must not pass unnoticed."""
@@ -84,13 +84,9 @@ def _by_pattern(pattern: str) -> Callable[[str], str | None]:
 
 
 def _by_table(path: Path) -> Callable[[str], str | None]:
-    columns = [
-        ("id", "path", "file", "filename", "image"),
-        ("specimen", "specimen_id", "individual"),
-    ]
-    table, owners = read_table(path, columns).to_pydict(), {}
+    table, owners = read_table(path, [ID, SPECIMEN]).to_pydict(), {}
     for id, specimen in zip(table["id"], table["specimen"], strict=True):
-        id = id.replace("\\", "/").removeprefix("./")
+        id = as_id(id)
         if specimen and owners.setdefault(id, specimen) != specimen:
             raise CodendError(f"{path} gives {id} to both {owners[id]} and {specimen}: keep one")
     return lambda id: owners.get(id) or owners.get(posixpath.basename(id))

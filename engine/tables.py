@@ -22,6 +22,17 @@ _FORMULA = r"'*[=+\-@\t\r]"
 
 Column = str | tuple[str, ...]
 
+# The names that each of these columns may have, in every table.
+ID = ("id", "path", "file", "filename", "image")
+LABEL = ("label", "class", "taxon")
+SPECIMEN = ("specimen", "specimen_id", "individual")
+# The words of a `split` column.
+PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
 
 def read_table(path: Path, required: Sequence[Column]) -> pa.Table:
     """Read CSV, TSV or Parquet as columns of trimmed text, empty where a cell is.
@@ -70,6 +81,11 @@ def read_numbers(path: Path, table: pa.Table, column: str) -> list[float | None]
             raise CodendError(f"{path}: the {column} {cell!r} {fault}: write it like 1250 or 1.25")
         numbers.append(number / (100 if cell.endswith("%") else 1) if cell else None)
     return numbers
+
+
+def as_id(path: str) -> str:
+    """A path as Windows or `find` writes it, as the id that a run gives the same file."""
+    return path.replace("\\", "/").removeprefix("./")
 
 
 def fold(name: str) -> str:

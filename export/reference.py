@@ -47,7 +47,7 @@ def choose_images(
     training, held_out = _follow(split, folder) if split else _cut(folder, classes)
     if len(training) < 2 * BINS or not held_out:
         if split:
-            log.warning("Too few images trained this model to make a reference of them")
+            log.warning("Too few of the training images are in %s to make a reference", folder)
             return None
         raise CodendError(f"{folder} has too few images for a reference: give at least {3 * BINS}")
     scratch = TemporaryDirectory(prefix="codend-")
@@ -77,7 +77,8 @@ def _follow(split: Path, folder: Path) -> tuple[list[LabelledImage], list[Labell
     parts: dict[str, list[LabelledImage]] = {"train": [], "val": [], "test": []}
     for row in rows:
         path = paths.get(row["id"]) or folder / (row.get("file") or row["id"])
-        parts[row["split"]].append(LabelledImage(row["id"], path, row["label"]))
+        if any(place.is_file() for place in (path, *path.parents)):  # a parent, if in a zip
+            parts[row["split"]].append(LabelledImage(row["id"], path, row["label"]))
     return parts["train"], parts["val"]
 
 

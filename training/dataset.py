@@ -19,9 +19,18 @@ from ..engine.measuring import pixels_of
 from ..engine.preprocessing import Preprocessing
 from ..engine.specimens import Specimens
 from ..kernels.brightfield import is_bright_field
+from .labelled import warn_of_own_split
 from .recipe import Recipe
 from .specimens import check_apart, keeping_together, read_by_specimen
-from .split import HoldOut, Split, date_split, given_split, stratified_split, with_validation
+from .split import (
+    HoldOut,
+    Split,
+    date_split,
+    given_split,
+    sides_of,
+    stratified_split,
+    with_validation,
+)
 
 log = logging.getLogger(__name__)
 
@@ -95,15 +104,18 @@ def load_corpus(
         parts = {name: [i for i in part if i.id not in dropped] for name, part in given.items()}
         parts = with_validation(parts, stratified)
     elif isinstance(split, HoldOut):
+        if specimens:
+            check_apart(sides_of(sound, split), specimens, "the split by date")
         by_date = partial(date_split, hold_out=split, seed=recipe.seed)
         parts = keeping_together(specimens, by_date)(sound)
     else:
+        warn_of_own_split(labelled)
         parts = stratified(sound)
     for reason, count in Counter((p.reason.split(":")[0], p.used) for p in problems).items():
         first = next(p.id for p in problems if p.reason.startswith(reason[0]))
         fate = "used as the split says" if reason[1] else "left out"
         log.warning("%s: %d images, %s, such as %s", reason[0], count, fate, first)
-    classes = _settle_classes(labelled, parts)
+    classes = _settle_classes(labelled, parts, "specimens" if specimens else "images")
     return Corpus(root, classes, parts, problems, store, rows, preprocessing)
 
 
@@ -151,7 +163,7 @@ def _duplicates(twins: list[LabelledImage], used: bool) -> list[Problem]:
     return [Problem(i.id, f"duplicate: same as {twins[0].id}", used) for i in twins[1:]]
 
 
-def _settle_classes(labelled: Path, parts: Split) -> list[str]:
+def _settle_classes(labelled: Path, parts: Split, unit: str) -> list[str]:
     """The classes that can be learnt. Validation keeps only those."""
     labels = {name: {str(image.label) for image in part} for name, part in parts.items()}
     classes = labels["train"]
@@ -159,7 +171,9 @@ def _settle_classes(labelled: Path, parts: Split) -> list[str]:
         raise CodendError(f"{labelled} needs readable training images in at least two classes")
     parts["val"] = [image for image in parts["val"] if image.label in classes]
     if not parts["val"]:
-        log.warning("No class has enough images to validate on, so val figures are training's own")
+        log.warning(
+            "No class has enough %s to validate on, so val figures are training's own", unit
+        )
     elif unchecked := classes - labels["val"]:
         log.warning("Trained, but with no image to validate on: %s", ", ".join(sorted(unchecked)))
     if unlearnt := set().union(*labels.values()) - classes:

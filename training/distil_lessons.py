@@ -27,14 +27,20 @@ _PART_IMAGES = 2048
 
 
 def gather_lessons(
-    archive: Path, bundle: Bundle, folder: Path, count: int, size: int, run: Path | None
+    archive: Path,
+    bundle: Bundle,
+    folder: Path,
+    count: int,
+    size: int,
+    run: Path | None,
+    device: str,
 ) -> dict[str, np.ndarray]:
     """`pixels` at the student's size, `scores` and `hashes`. Scored parts are kept in `folder`."""
     sample = sample_images(archive, count)
     known = _scores_in(run, bundle, list(sample)) if run else {}
     folder.mkdir(exist_ok=True)
     parts = []
-    with closing(Model(bundle, Settings())) as model:
+    with closing(Model(bundle, Settings(device=device))) as model:
         for number, images in enumerate(batched(sample.items(), _PART_IMAGES)):
             path = folder / f"{number:05}.npz"
             if not path.exists():

@@ -19,6 +19,7 @@ from ..engine.files import atomic, read_json, refuse_occupied, write_json
 from ..engine.network import build_network
 from ..export.student import teacher_of
 from .distil_lessons import gather_lessons
+from .hardware import Hardware, choose_hardware
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ def distil(
     arch: str | None = None,
     size: int | None = None,
     epochs: int = 12,
+    device: str = "auto",
 ) -> Path:
     """Train on a sample of an unlabelled archive. The same call goes on after a stop.
 
@@ -46,7 +48,7 @@ def distil(
     """
     archive, output, bundle = Path(archive), Path(output), open_bundle(model)
     bundle.refuse_heads("distilling")
-    side = bundle.manifest.preprocessing.size
+    side, hardware = bundle.manifest.preprocessing.size, choose_hardware(device)
     size = size or min(64, max(side // 2, 16), side)
     if not 8 <= size <= side:
         raise CodendError(f"the student's size must be between 8 and the model's {side}")
@@ -73,13 +75,13 @@ def distil(
     write_json(output / "student.json", plan)
 
     run = Path(scores) if scores else None
-    lessons = gather_lessons(archive, bundle, output / "work", images, size, run)
+    lessons = gather_lessons(archive, bundle, output / "work", images, size, run, device)
     # Export holds out the images of lowest hash too, so these can calibrate the student later.
     held = min(len(lessons["hashes"]) // 10, 5000)
     if held < 2:
         raise CodendError(f"{archive} has too few readable images to distil from: give thousands")
     pixels, targets = torch.from_numpy(lessons["pixels"]), torch.from_numpy(lessons["scores"])
-    _fit(network, bundle, pixels, targets, held, epochs, output / "work" / "checkpoint")
+    _fit(network, bundle, pixels, targets, held, epochs, output / "work" / "checkpoint", hardware)
     np.save(output / "seen.npy", lessons["hashes"][held:])
     weights = network.cpu().half().state_dict()
     with atomic(output / "student.safetensors") as draft:
@@ -106,21 +108,17 @@ def _fit(
     held: int,
     epochs: int,
     checkpoint: Path,
+    hardware: Hardware,
 ) -> None:
     """The first `held` images only measure the agreement."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    halves = (
-        torch.cuda.is_bf16_supported()
-        if device == "cuda"
-        else torch.cpu._is_avx512_bf16_supported()
-    )
+    device, scaler = hardware.device, hardware.scaler()
     recipe = bundle.manifest.preprocessing
     mean, std = (torch.tensor(v, device=device).view(3, 1, 1) for v in (recipe.mean, recipe.std))
     network.to(device, memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
 
     def logits(batch: torch.Tensor) -> torch.Tensor:
         inputs = (batch.to(device).permute(0, 3, 1, 2) / 255 - mean) / std
-        with torch.autocast(device, torch.bfloat16, enabled=halves):
+        with hardware.autocast():
             return network(inputs.contiguous(memory_format=torch.channels_last)).float()
 
     softened = (scores.clamp_min(1e-12).log() / _TEMPERATURE).softmax(1)
@@ -141,8 +139,9 @@ def _fit(
             guesses = logits(_turn_and_flip(pixels[rows])) / _TEMPERATURE
             loss = functional.cross_entropy(guesses, softened[rows].to(device))
             optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+            scaler.scale(loss).backward()
+            scaler.step(optimiser)
+            scaler.update()
             schedule.step()
         network.eval()
         with torch.no_grad():

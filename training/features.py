@@ -73,6 +73,7 @@ def open_backbone(source: str | Path, recipe: Recipe) -> Backbone:
     bundle = open_bundle(BUILT_IN if str(source) == "zoolake" else source)
     if bundle.manifest.is_svm or bundle.manifest.members[0].input_size:
         raise CodendError(f"{source} has no network that can be a backbone: give another bundle")
+    log.warning("Test figures are too good for any image that also trained %s", source)
     member, preprocessing = bundle.manifest.members[0], bundle.manifest.preprocessing
     weights = bundle.weights(member.name)
     recipe = replace(

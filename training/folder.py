@@ -71,6 +71,8 @@ def open_folder(output: Path, recipe: Recipe, corpus: Corpus, heads: object = No
         for image in members
     ]
     _write_csv(output / "split.csv", ("id", "label", "split", "cell", "file"), rows)
+    tested = [(id, label, cell or "test") for id, label, part, cell, _ in rows if part == "test"]
+    _write_csv(output / "test.csv", ("id", "label", "cell"), tested)
     if corpus.problems:
         _write_csv(output / "problems.csv", ("id", "reason", "used"), map(astuple, corpus.problems))
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..engine.errors import CodendError
 from ..engine.labels import LabelledImage, read_class_folders, read_validated
 from ..engine.specimens import Specimens
-from ..engine.tables import read_table
-from .labelled import as_id, read_labelled, spelt_alike
+from ..engine.tables import ID, LABEL, SPECIMEN, as_id, read_table
+from .labelled import read_labelled, spelt_alike
 from .split import Divide, Split
 
 log = logging.getLogger(__name__)
@@ -21,11 +21,7 @@ def read_by_specimen(
     """As `read_labelled`, or from a table that labels the specimens of the images below `root`."""
     if specimens is None or not labelled.is_file() or read_validated(labelled):
         return read_labelled(labelled, root)
-    names = "id", "path", "specimen", "specimen_id", "individual"
-    table, root = (
-        read_table(labelled, [names, ("label", "class", "taxon")]),
-        root or labelled.parent,
-    )
+    table, root = read_table(labelled, [ID + SPECIMEN, LABEL]), root or labelled.parent
     ids, labels = list(map(as_id, table["id"].to_pylist())), {}
     if any((root / id).is_file() for id in ids):
         return read_labelled(labelled, root)

@@ -14,24 +14,13 @@ import numpy as np
 from ..engine.camera import time_of
 from ..engine.errors import CodendError
 from ..engine.labels import LabelledImage
-from ..engine.tables import read_table
-from .labelled import as_id
+from ..engine.tables import ID, PARTS, as_id, read_table
 
 log = logging.getLogger(__name__)
 
 # Images by part: train, val and test, then a test cell for each held-out day, named 2020-05-14.
 Split = dict[str, list[LabelledImage]]
 Divide = Callable[[list[LabelledImage]], Split]
-
-_PARTS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True)
@@ -49,13 +38,10 @@ def date_split(images: list[LabelledImage], hold_out: HoldOut, seed: int) -> Spl
     """Held-out days become test cells, and the other days get the stratified split."""
     kept, held, undated = [], defaultdict(list), []
     for image in images:
-        microseconds = time_of(image.path.name) if image.time is None else image.time
-        if microseconds is None:
+        if (day := _day_of(image)) is None:
             undated.append(image.id)
-            continue
-        day = datetime.fromtimestamp(microseconds // 10**6, UTC).date()
-        is_held = day in hold_out.cells or (hold_out.start and day >= hold_out.start)
-        (held[day] if is_held else kept).append(image)
+        else:
+            (held[day] if _is_held(day, hold_out) else kept).append(image)
     if not kept and not held:
         raise CodendError(
             "no file name holds a camera's time: give a split table with a cell column"
@@ -73,8 +59,28 @@ def date_split(images: list[LabelledImage], hold_out: HoldOut, seed: int) -> Spl
     return stratified_split(kept, seed) | cells
 
 
+def sides_of(images: list[LabelledImage], hold_out: HoldOut) -> Split:
+    """The dated images, in two parts."""
+    sides: Split = defaultdict(list)
+    for image in images:
+        if day := _day_of(image):
+            sides["held-out days" if _is_held(day, hold_out) else "training days"].append(image)
+    return sides
+
+
+def _day_of(image: LabelledImage) -> date | None:
+    microseconds = time_of(image.path.name) if image.time is None else image.time
+    return (
+        None if microseconds is None else datetime.fromtimestamp(microseconds // 10**6, UTC).date()
+    )
+
+
+def _is_held(day: date, hold_out: HoldOut) -> bool:
+    return day in hold_out.cells or bool(hold_out.start and day >= hold_out.start)
+
+
 def cells_of(split: Split) -> Split:
-    return {name: images for name, images in split.items() if name not in _PARTS}
+    return {name: images for name, images in split.items() if name not in PARTS}
 
 
 def fingerprint(split: Split) -> str:
@@ -112,14 +118,14 @@ def given_split(images: list[LabelledImage], path: Path) -> Split:
 
     A test image with a name in the optional column `cell` goes to that test cell.
     """
-    table = read_table(path, [("id", "path"), "split"])
+    table = read_table(path, [ID, "split"])
     parts: dict[str, str] = {}
     for row in table.to_pylist():
         id, word = as_id(row["id"]), row["split"]
-        part = _PARTS.get(word.lower())
+        part = PARTS.get(word.lower())
         if part is None:
             raise CodendError(f"{path}: the split of {id} is {word!r}, not train, val or test")
-        if part == "test" and (cell := row.get("cell")) and cell not in _PARTS:
+        if part == "test" and (cell := row.get("cell")) and cell not in PARTS:
             part = cell
         if parts.setdefault(id, part) != part:
             raise CodendError(f"{path}: {id} is in both {parts[id]} and {part}")

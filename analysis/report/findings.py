@@ -19,6 +19,7 @@ from ..counting import Counts, count
 from ..evaluation import Evaluation
 from ..predictions import read_labels
 from ..ranks import TaxonomySource
+from ..sampling import warn_of_losses
 from ..shift import Shift, diagnosed, monitored
 from ..standings import Standings, side_by_side
 from .gallery import CONFIDENCE_BINS, Gallery, gather_gallery
@@ -63,6 +64,7 @@ def gather(
     if not summary.images:
         raise CodendError(f"{run.path} holds no classified images: see codend info {run.path}")
     by = by if summary.days else "sample"
+    by_specimen = by == "sample" and str(specimens).lower() == "folder"
     truth = None if labels is None else read_labels(labels)
     counting: dict[str, Any] = {
         "by": by,
@@ -82,7 +84,7 @@ def gather(
                 specimens=specimens,
                 decide=[decide] if decide else [],
                 back_off=back_off,
-                by=by,
+                by="day" if by_specimen else by,
                 superclasses=superclasses,
             )
             evaluation = standings.detail
@@ -97,12 +99,15 @@ def gather(
         gallery=gather_gallery(run),
         errors=run.errors().head(_ERRORS).to_pylist(),
     )
+    if by_specimen:
+        cause = "each folder is a specimen, too small to judge; codend shift judges the whole run"
+        return replace(found, left_out=cause)
     try:
         baseline = choose_baseline(run, reference)
         shift = monitored(run, baseline, by, Alarm())
         held_out = np.histogram(baseline.held_out["confidence"], CONFIDENCE_BINS, (0, 1))[0]
         found = replace(found, shift=shift, reference_confidences=held_out)
-        if truth is not None:
+        if truth is not None and not specimens:
             # Classes need true labels on both sides, which only the model's own reference has.
             own = choose_baseline(run) if reference else baseline
             shift = diagnosed(shift, run, truth, own, by)
@@ -122,9 +127,11 @@ def _each_warning_once() -> Iterator[None]:
         said.add(record.getMessage())
         return len(said) > before
 
-    log = logging.getLogger(count.__module__)
-    log.addFilter(is_new)
+    logs = [logging.getLogger(f.__module__) for f in (count, warn_of_losses, read_labels)]
+    for log in logs:
+        log.addFilter(is_new)
     try:
         yield
     finally:
-        log.removeFilter(is_new)
+        for log in logs:
+            log.removeFilter(is_new)

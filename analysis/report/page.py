@@ -9,6 +9,7 @@ import jinja2
 
 from ...engine.files import atomic
 from ...engine.store.run import Run
+from ...engine.wording import many
 from ..classes import Superclasses
 from ..metrics import METRIC_NAMES
 from ..predictions import as_run
@@ -46,7 +47,12 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"data": _data, "number": _number, "percent": "{:.1%}".format}
+    templates.filters |= {
+        "data": _data,
+        "number": _number,
+        "many": many,
+        "percent": "{:.1%}".format,
+    }
     page = templates.get_template("report.html").render(
         **vars(found),
         attention=attention,

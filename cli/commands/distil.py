@@ -45,6 +45,9 @@ from .. import options
     metavar="N",
     help="Passes over the sample.",
 )
+@click.option(
+    "--device", default="auto", show_default=True, metavar="auto|cpu|cuda:N", help="One device."
+)
 def distil(archive: Path, output: Path, **settings: Any) -> None:
     """Train a small student on the ensemble's scores, to go first in fast mode.
 

@@ -80,3 +80,6 @@ def train(
         backbone=backbone,
     )
     click.echo(f"Trained. Next: codend export {output} -o BUNDLE")
+    click.echo(
+        f"To test it, classify the images, then: codend evaluate RUN --labels {output / 'test.csv'}"
+    )
