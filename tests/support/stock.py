@@ -20,7 +20,7 @@ from codend.engine.bundle import BUILT_IN
 from codend.engine.drawing import draw_organisms
 from codend.engine.network import build_network
 from codend.export import export
-from codend.training import distillation, recipe, train
+from codend.training import distillation, features, recipe, train
 
 CLASSES = ("cyclops", "daphnia", "dirt", "nauplius", "uroglena")
 CELLS = ("02-06", "02-18", "03-16", "05-13", "05-14", "05-15", "05-28", "06-08")
@@ -40,14 +40,15 @@ def shrink_recipes(monkeypatch, folder):
     write_files(folder, {f"{k}.toml": RECIPE.format(members=n).encode() for k, n in sizes.items()})
     monkeypatch.setattr(recipe, "_SHIPPED", folder)
     monkeypatch.setattr(distillation, "_DEFAULT", Architecture("resnet10t", stages=1))
-    monkeypatch.setattr(distillation, "build_network", lambda *given, **_: build_network(*given))
+    for module in (distillation, features):
+        monkeypatch.setattr(module, "build_network", lambda *given, **_: build_network(*given))
 
 
 @cache
 def labelled_files():
-    """150 images of 2019, in specimens of five, and 20 of one class on each of eight later days."""
+    """100 images of 2019 and 10 on each of eight later days, in folders that serve as specimens."""
     days = [(date.fromisoformat(f"2020-{day}") - date(2020, 5, 14)).days for day in CELLS]
-    plan = [(n % 5, -300) for n in range(150)] + [(n % 2, d) for d in days for n in range(20)]
+    plan = [(n % 5, -300) for n in range(100)] + [(n % 2, d) for n, d in enumerate(days * 10)]
     drawn = draw_organisms(5 * len(plan), seed=7)
     return {
         f"{CLASSES[c]}/s{c}-{n // 25}/{camera_name(n, day)}": encode(drawn[5 * n + c])
@@ -65,7 +66,7 @@ class Stock:
     def __init__(self, folder):
         self._folder = folder
         files, made = labelled_files(), self._made
-        few = dict(list(files.items())[::5])
+        few = dict(list(files.items())[::6])
         labels = [(id, id.split("/")[0]) for id in files]
         parts = cycle(["val", "test", *["train"] * 5])
         validated = {f"object{n}": CLASSES[n % 5] for n in range(30)}
