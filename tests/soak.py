@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parent / "support"))
 
 from archives import assert_same_rows, jpeg, run_command, table, write_files
 from containers import tar_of, zip_of
-from faults import HURRIED, is_gone, planted, start, wait_for, wait_for_new_rows
+from faults import HURRIED, is_gone, planted, start, wait_for
 
 
 def mixed_archive(root):
@@ -32,6 +32,14 @@ def assert_same_run(run, expected):
     for name in ("errors", "samples"):
         assert table(run, name) == table(expected, name)
     assert not list(run.glob("*/.part-*"))
+
+
+def wait_for_new_rows(run, process):
+    def parts():
+        return set((run / "predictions").glob("*.parquet"))
+
+    before = parts()
+    wait_for(lambda: parts() - before or process.poll() is not None)
 
 
 def soak(archive, expected, scratch, options, kills, seed=0):

@@ -10,7 +10,16 @@ import numpy as np
 import psutil
 import pytest
 from archives import assert_same_rows, jpeg, run_command, table, write_files
-from faults import DECODER, HURRIED, is_gone, planted, start, wait_for, wait_for_new_rows
+from faults import (
+    DECODER,
+    HELD_AFTER_A_CHUNK,
+    HURRIED,
+    is_gone,
+    planted,
+    start,
+    wait_for,
+    wait_until_held,
+)
 from soak import assert_same_run, mixed_archive, soak
 
 from codend.engine import CodendError, classify, open_bundle, open_run
@@ -51,17 +60,16 @@ def test_sigkill_at_random_moments(archive, alone, tiny, tmp_path):
 
 
 def test_ctrl_c_sigterm_and_a_second_command(archive, alone, tiny, tmp_path):
-    run, env, saved = tmp_path / "run", planted(tmp_path / "site", HURRIED), 0
+    run, saved = tmp_path / "run", 0
     for number in (signal.SIGINT, signal.SIGTERM):
+        env = planted(tmp_path / number.name, HELD_AFTER_A_CHUNK)
         process = start("classify", archive, "-o", run, "--model", tiny, "--workers", 1, env=env)
-        wait_for_new_rows(run, process)
-        process.suspend()
+        wait_until_held(process, env)
         for shard in ((0, 1), (1, 2)):
             with pytest.raises(CodendError, match="another command"):
                 classify(archive, run, model=tiny, shard=shard)
         workers = process.children()
         os.killpg(process.pid, number)
-        process.resume()
         _, messages = process.communicate(timeout=60)
         assert process.returncode == 1
         assert "Stopped" in messages and "Traceback" not in messages
@@ -170,7 +178,7 @@ def test_output_that_is_not_finite_is_an_error_row(few, alone, tiny, tmp_path, m
 def test_ray_finishes_a_shards_run_though_an_actor_is_killed(archive, alone, tiny, tmp_path):
     pytest.importorskip("ray")
     run = tmp_path / "run"
-    classify(archive, run, model=tiny, shard=(0, 5))
+    saved = classify(archive, run, model=tiny, shard=(0, 5)).images
     # Every Python process of the cluster notes, and is refused, any host but this one.
     watch = f"""
 def _guard(event, arguments):
@@ -182,18 +190,20 @@ def _guard(event, arguments):
             raise OSError("only loopback")
 sys.addaudithook(_guard)
 """
-    env = planted(tmp_path / "site", HURRIED + watch)
+    env = planted(tmp_path / "site", HURRIED + HELD_AFTER_A_CHUNK + watch)
     (tmp_path / "hosts").touch()
     words = "--model", tiny, "--ray", "local", "--workers", 1
     process = start("classify", archive, "-o", run, *words, env=env)
-    wait_for_new_rows(run, process)
+    actor = wait_until_held(process, env)
+    wait_for(lambda: open_run(run).summary().images > saved)
     family = [child for child in process.children(recursive=True) if not is_gone(child)]
     ports = [
         c
         for c in psutil.net_connections()
         if c.status == "LISTEN" and c.pid in {p.pid for p in family}
     ]
-    next(child for child in family if "_Node.classify" in " ".join(child.cmdline())).kill()
+    assert actor in family
+    actor.kill()
     _, messages = process.communicate(timeout=180)
     assert process.returncode == 0, messages
     assert_same_run(run, alone)

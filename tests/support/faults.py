@@ -8,6 +8,9 @@ import time
 import psutil
 from archives import command
 
+# The command itself or a Ray worker, but none of their helpers.
+_RUNS_CODEND = '"codend.cli" in sys.orig_argv or "default_worker" in " ".join(sys.orig_argv)'
+
 # JPEGs that end in one of these words misbehave when they are decoded.
 DECODER = """
 import ctypes, os, simplejpeg
@@ -25,15 +28,47 @@ simplejpeg.decode_jpeg = decode
 """
 
 # Slow images, frequent saves and small parts, so that a short run is stopped in every state.
-HURRIED = """
+HURRIED = f"""
 import sys, time, simplejpeg
 _decode = simplejpeg.decode_jpeg
 simplejpeg.decode_jpeg = lambda *a, **k: time.sleep(0.004) or _decode(*a, **k)
-if "codend.cli" in sys.orig_argv or any("default_worker" in word for word in sys.orig_argv):
+if {_RUNS_CODEND}:
     from codend.engine.store import parts, writer
     writer.COMMIT_SECONDS = writer._FIRST_COMMIT_SECONDS = 0.02
     parts.PART_ROWS = 150
 """
+
+
+def held_after(owner, function, when):
+    """Code that holds the first process to get past a call whose `args` satisfy `when`.
+
+    A fault then lands in mid-run however slow the test is to send it.
+    """
+    return f"""
+import contextlib, os, pkgutil, sys, time
+def _hold(function):
+    def held(*args):
+        function(*args)
+        if {when}:
+            with contextlib.suppress(FileExistsError):
+                os.symlink(str(os.getpid()), os.environ["FAULT_MARK"])
+                for _ in range(6000):  # short sleeps, as a signal may go to another thread
+                    time.sleep(0.05)
+    return held
+if {_RUNS_CODEND}:
+    _owner = pkgutil.resolve_name({owner!r})
+    _owner.{function} = _hold(_owner.{function})
+"""
+
+
+HELD_AFTER_A_CHUNK = held_after("codend.engine.progress:Meter", "advance", "args[1].keys")
+
+
+def wait_until_held(process, env):
+    """Returns the process that is held, which may be a descendant of this one."""
+    wait_for(lambda: os.path.lexists(env["FAULT_MARK"]) or process.poll() is not None)
+    assert process.poll() is None, process.communicate()[1]
+    return psutil.Process(int(os.readlink(env["FAULT_MARK"])))
 
 
 def planted(folder, code):
@@ -60,14 +95,6 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return found
-
-
-def wait_for_new_rows(run, process):
-    def parts():
-        return set((run / "predictions").glob("*.parquet"))
-
-    before = parts()
-    wait_for(lambda: parts() - before or process.poll() is not None)
 
 
 def is_gone(process):

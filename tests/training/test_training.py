@@ -1,13 +1,12 @@
 import json
-import subprocess
-import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import timm
 import torch
-from archives import command, drawn, encode, write_files
+from archives import drawn, encode, write_files
+from faults import held_after, planted, start, wait_until_held
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -73,11 +72,9 @@ def test_members_differ_and_learn(trained):
 
 def test_a_killed_training_ends_as_one_left_alone(labelled, tiny_recipe, trained, tmp_path, codend):
     arguments = "train", labelled, "-o", tmp_path / "model", "--recipe", tiny_recipe
-    with subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL) as process:
-        while not (tmp_path / "model" / "member-1.checkpoint").exists():
-            assert process.poll() is None
-            time.sleep(0.005)
-        process.kill()
+    env = planted(tmp_path / "site", held_after("os", "replace", "'1.checkpoint' in str(args[1])"))
+    with start(*arguments, env=env) as process:
+        wait_until_held(process, env).kill()
     assert not (tmp_path / "model" / "member-2.safetensors").exists()
     with pytest.raises(CodendError, match="not fully trained"):
         export(tmp_path / "model", tmp_path / "bundle")
