@@ -1,6 +1,7 @@
 """Result tables, as CSV or Parquet."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,21 +18,20 @@ from ..engine.tables import defuse
 _RUN_FOLDERS = (*SCHEMAS, "claims", "reference")
 
 
-def check_output(path: Path, *suffixes: str) -> None:
-    """Refuse a name that cannot be written, before the work is done."""
+def check_output(path: Path, *suffixes: str, read: Iterable[object] = ()) -> None:
+    """Refuse, before the work, a name that cannot be written or would harm what is `read`."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise CodendError(f"cannot write {path}: name a {' or '.join(suffixes)} file")
     if not path.parent.is_dir():
         raise CodendError(f"cannot write {path}: the folder {path.parent} does not exist")
+    spare_inputs(path, *read)
 
 
-def spare_inputs(output: Path | None, *read: object) -> None:
+def spare_inputs(output: Path, *read: object) -> None:
     """Refuse an output that would replace a file that is `read`, or join a run's own tables.
 
     A run stands for its inputs too. Whatever is not a path, such as a number, is passed over.
     """
-    if output is None:
-        return
     for path in (Path(one) for one in read if isinstance(one, str | Path)):
         paths = [path]
         if os.path.isfile(path / "run.json"):

@@ -1,4 +1,4 @@
-"""Flags that `train`, `tune` and `ablate` share."""
+"""Flags that the commands which train share."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -12,6 +12,10 @@ from . import options
 
 if TYPE_CHECKING:
     from ..training import HoldOut
+
+device = click.option(
+    "--device", default="auto", show_default=True, metavar="auto|cpu|cuda:N", help="One device."
+)
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 _SHARED = [
@@ -62,9 +66,7 @@ _SHARED = [
     click.option(
         "--seed", type=click.IntRange(0, 10**9), metavar="N", help="In place of the recipe's."
     ),
-    click.option(
-        "--device", default="auto", show_default=True, metavar="auto|cpu|cuda:N", help="One device."
-    ),
+    device,
     click.option(
         "--workers",
         type=click.IntRange(0, 256),

@@ -44,12 +44,6 @@ class LabelledImage:
         return _open_zip(archive).content(name) or UnreadableImage(f"{archive} lacks {name}")
 
 
-def read_labelled_images(root: Path) -> list[LabelledImage]:
-    """An EcoTaxa folder, zip or table's validated objects, or else class folders' images."""
-    found = read_validated(root)
-    return read_class_folders(root) if found is None else found
-
-
 def read_class_folders(root: Path) -> list[LabelledImage]:
     """Every image below `root`, by id. Its label is the first folder, at whatever depth it lies."""
     if not root.is_dir():

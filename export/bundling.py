@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.architecture import Architecture
 from ..engine.backends import choose_backend, open_backend
 from ..engine.backends.check import largest_error
 from ..engine.bundle import HEADS, Bundle, open_bundle, seal
 from ..engine.errors import CodendError
-from ..engine.files import atomic_folder, read_json
-from ..engine.manifest import PRECISIONS, FastMode, Manifest, Mean, Member, View
+from ..engine.files import atomic_folder
+from ..engine.manifest import PRECISIONS, Manifest, Mean, Member, View
 from ..engine.preprocessing import Preprocessing
 from ..engine.settings import Settings
 from ..engine.taxonomy import copy_taxonomy
@@ -104,12 +103,14 @@ def export(
         if images:
             write_reference(bundle, images)
             if not manifest.strategy:
-                bundle = _calibrated(bundle, images, agreement, int8, student)
+                manifest = calibrate(
+                    bundle, images, agreement=agreement, int8=int8, student=student
+                )
         elif not _keep_reference(paths, bundle):
             log.warning("With no --reference, the bundle cannot measure shift or run in fast mode")
         if tree:
             copy_taxonomy(tree, folder)
-        seal(folder, bundle.manifest)
+        seal(folder, manifest)
     bundle = open_bundle(output)
     if tensorrt:
         _build_engines(bundle)
@@ -154,24 +155,6 @@ def _reference_images(ensemble: Ensemble, reference: str | Path | None) -> Refer
     if ensemble.images and ensemble.images.is_dir():
         return choose_images(ensemble.images, ensemble.classes, ensemble.split)
     return None
-
-
-def _calibrated(
-    bundle: Bundle,
-    images: ReferenceImages,
-    agreement: float,
-    int8: bool,
-    student: str | Path | None,
-) -> Bundle:
-    folder = Path(student) if student else None
-    if folder and (folder / "student.json").is_file():
-        # The torch back end builds the student from the manifest, during calibration too.
-        stored = read_json(folder / "student.json")
-        member = Member("student", Architecture(**stored["architecture"]), stored["size"])
-        draft = replace(bundle.manifest, fast=FastMode((), agreement, member))
-        bundle = Bundle(bundle.path, draft)
-    manifest = calibrate(bundle, images, agreement=agreement, int8=int8, student=folder)
-    return Bundle(bundle.path, manifest)
 
 
 def _keep_reference(paths: list[Path], bundle: Bundle) -> bool:

@@ -38,7 +38,7 @@ def calibrate(
     *,
     agreement: float = 0.995,
     int8: bool = False,
-    student: Path | None = None,
+    student: str | Path | None = None,
 ) -> Manifest:
     """Write the cheaper graphs into the bundle's folder, and return the manifest to seal.
 
@@ -46,7 +46,10 @@ def calibrate(
     """
     if not 0.5 <= agreement <= 0.9999:
         raise CodendError("the agreement must be between 0.5 and 0.9999")
-    member, seen = add_student(bundle, student) if student else (None, set[int]())
+    member, seen = add_student(bundle, Path(student)) if student else (None, set[int]())
+    if member:  # the torch back end builds it from the manifest, during calibration too
+        draft = replace(bundle.manifest, fast=FastMode((), agreement, member))
+        bundle = Bundle(bundle.path, draft)
     paths, borrowed = _choose_paths(bundle, images, seen, agreement)
     needed = images_needed(agreement) * 3 // 2 + 1
     if len(paths) < needed:

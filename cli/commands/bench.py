@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="Time 3 members × 4 turns of this architecture, on random weights.",
 )
-@click.option(
-    "--precision", type=click.Choice(["fp32", "fp16", "bf16"]), help="With --arch. [default: fp32]"
-)
+@click.option("--precision", type=options.PRECISION, help="With --arch. [default: fp32]")
 @options.backend
 @options.device
 @options.batch_size

@@ -29,11 +29,10 @@ def compare(first: Path, second: Path, by: str, output: Path | None, as_json: bo
       codend compare old-run new-run -o series.csv
     """
     from ... import analysis
-    from ...analysis.saving import check_output, spare_inputs
+    from ...analysis.saving import check_output
 
     if output:
-        check_output(output, ".csv", ".parquet", ".svg")
-    spare_inputs(output, first, second)
+        check_output(output, ".csv", ".parquet", ".svg", read=(first, second))
     comparison = analysis.compare(first, second, by=by)
     if output:
         comparison.save(output)

@@ -45,11 +45,10 @@ def counts(
       codend counts run --rank family --back-off 0.9
     """
     from ...analysis.counting import count
-    from ...analysis.saving import check_output, save_table, spare_inputs, write_csv
+    from ...analysis.saving import check_output, save_table, write_csv
 
     if output:
-        check_output(output, ".csv", ".parquet")
-    spare_inputs(output, run, *settings.values())
+        check_output(output, ".csv", ".parquet", read=(run, *settings.values()))
     found = count(run, **settings)
     table = found.wide(per_ml) if wide or per_ml else found.long()
     if output:

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from .. import options
+from .. import options, training_options
 
 
 @click.command()
@@ -45,9 +45,7 @@ from .. import options
     metavar="N",
     help="Passes over the sample.",
 )
-@click.option(
-    "--device", default="auto", show_default=True, metavar="auto|cpu|cuda:N", help="One device."
-)
+@training_options.device
 def distil(archive: Path, output: Path, **settings: Any) -> None:
     """Train a small student on the ensemble's scores, to go first in fast mode.
 

@@ -56,14 +56,13 @@ def evaluate(answers: list[Any], confusion: Path | None, as_json: bool, **settin
       codend evaluate run experts.csv --labels truth.csv --taxonomy taxonomy.csv
     """
     from ... import analysis
-    from ...analysis.saving import check_output, save_table, spare_inputs
+    from ...analysis.saving import check_output, save_table
 
     if settings["reference_labels"] and not settings["reference"]:
         raise click.UsageError("--reference-labels needs --reference")
     if confusion:
-        check_output(confusion, ".csv", ".parquet")
-    paths = (answer[1] if isinstance(answer, tuple) else answer for answer in answers)
-    spare_inputs(confusion, *paths, *settings.values())
+        paths = (answer[1] if isinstance(answer, tuple) else answer for answer in answers)
+        check_output(confusion, ".csv", ".parquet", read=(*paths, *settings.values()))
     found = analysis.side_by_side(answers, **settings)
     if confusion:
         if found.detail is None:

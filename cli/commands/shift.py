@@ -54,13 +54,12 @@ def shift(run: Path, output: Path | None, as_json: bool, **settings: Any) -> Non
       codend shift run --by day -o shift.csv
     """
     from ...analysis import measure_shift
-    from ...analysis.saving import check_output, save_table, spare_inputs
+    from ...analysis.saving import check_output, save_table
 
     if settings["reference_labels"] and not settings["reference"]:
         raise click.UsageError("--reference-labels needs --reference")
     if output:
-        check_output(output, ".csv", ".parquet")
-    spare_inputs(output, run, *settings.values())
+        check_output(output, ".csv", ".parquet", read=(run, *settings.values()))
     found = measure_shift(run, **settings)
     if output:
         save_table(found.table(), output)

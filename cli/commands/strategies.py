@@ -27,7 +27,7 @@ from ..standings import print_standings
 @analysis_options.specimens()
 @click.option("--recipe", default="quick", metavar="NAME|FILE", help="As for train.")
 @click.option("--images", type=options.PATH, metavar="DIR", help="As for train.")
-@click.option("--device", default="auto", metavar="auto|cpu|cuda:N", help="For the backbone.")
+@training_options.device
 @options.as_json
 def strategies(labelled: Path, output: Path, as_json: bool, **settings: Any) -> None:
     """Compare flat, per-level and per-parent classifiers, as CNNs and as SVMs.

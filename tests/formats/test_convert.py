@@ -238,6 +238,17 @@ def test_darwin_core_gives_a_long_sample_an_interval_and_keeps_text_as_text(tmp_
     assert [date.text for date in eml.iter("calendarDate")] == ["2020-05-14", "2020-05-20"]
 
 
+def test_darwin_core_claims_no_absence_from_a_container_that_was_cut_short(tmp_path, caplog):
+    tars = (images([0], "2020-05-20 10:00", sample=name) for name in ("cut.tar", "whole.tar"))
+    run = write_run(tmp_path / "run", *tars, errors=[("cut.tar", "container is damaged")])
+    (tmp_path / "taxa.csv").write_text("class,taxon,lsid\ncyclops,Cyclops,urn:1\n")
+    path = convert(run, tmp_path / "a.zip", to="dwc", taxa=tmp_path / "taxa.csv", **PLACE).path
+    with zipfile.ZipFile(path) as archive:
+        (row,) = pd.read_csv(archive.open("occurrence.txt"), sep="\t").itertuples()
+    assert (row.eventID, row.occurrenceStatus) == ("whole.tar", "absent")
+    assert "cut.tar" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("to", "name", "settings", "message"),
     [

@@ -10,7 +10,7 @@ from instruments import V2, below, bin_files, cell, ecotaxa_files, read
 
 from codend.analysis import evaluate
 from codend.engine import CodendError
-from codend.engine.labels import read_labelled_images
+from codend.engine.labels import read_validated
 from codend.engine.measuring import pixels_of
 
 TABLE = "ecotaxa_net.tsv"
@@ -99,7 +99,7 @@ def test_other_sources_beside_and_below_a_table(tmp_path):
 
 def test_validated_objects_are_labelled_images(packed):
     files = ecotaxa_files(["o0", "o1", "o2"], validated={"o2": "Œuf", "o1": "egg<other"})
-    images = read_labelled_images(packed(below("a", files)))
+    images = read_validated(packed(below("a", files)))
     assert [(i.id, i.label, i.time) for i in images] == [
         ("o1", "egg<other", TIME),
         ("o2", "Œuf", TIME),
@@ -109,7 +109,7 @@ def test_validated_objects_are_labelled_images(packed):
 
 
 def test_real_validated_objects(data):
-    images = read_labelled_images(data / "ecotaxa" / "import_various_states")
+    images = read_validated(data / "ecotaxa" / "import_various_states")
     assert sorted(i.label for i in images) == ["Cyclopoida", "Oncaeidae", "detritus", "egg<other"]
     assert all(pixels_of(image.content()).ndim == 3 for image in images)
 
@@ -129,4 +129,4 @@ def test_an_export_without_images_is_labels_for_evaluate(packed, tmp_path):
 def test_labels_that_cannot_serve(packed, first, second, message):
     files = below("1", ecotaxa_files(["o"], validated=first))
     with pytest.raises(CodendError, match=message):
-        read_labelled_images(packed(files | below("2", ecotaxa_files(["o"], validated=second))))
+        read_validated(packed(files | below("2", ecotaxa_files(["o"], validated=second))))

@@ -68,6 +68,13 @@ def test_a_folder_that_is_a_specimen_lies_in_the_sample_above(scored_run, figure
     ]
 
 
+def test_the_report_judges_no_shift_in_a_folder_that_is_one_specimen(scored_run, codend, tmp_path):
+    run, page = scored_run(IMAGES), tmp_path / "report.html"
+    result = codend("report", run, "--specimens", "folder", "--by", "sample", "-o", page)
+    assert "Shift was not measured" in result.stdout
+    assert "each folder is a specimen" in page.read_text().lower()
+
+
 def test_images_without_a_specimen_count_alone_and_are_named(scored_run, codend, refusal):
     run = scored_run(IMAGES)
     result = codend("counts", run, "--specimens", "pattern:^s[12]", "--wide")
