@@ -17,23 +17,29 @@ import onnxruntime as ort
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from ..engine.errors import CodendError
+from .rounding import round_again
 
 
 class _Feed(CalibrationDataReader):
     def __init__(self, images: np.ndarray) -> None:
-        self._batches = (images[start : start + 8] for start in range(0, len(images), 8))
+        self._feeds = _feeds(images)
 
     def get_next(self) -> Any:
-        batch = next(self._batches, None)
-        return None if batch is None else {"images": batch, "views": np.zeros(1, np.int64)}
+        return next(self._feeds, None)
+
+
+def _feeds(images: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+    for start in range(0, len(images), 8):
+        yield {"images": images[start : start + 8], "views": np.zeros(1, np.int64)}
 
 
 def quantise(graph: Path, output: Path, images: np.ndarray) -> None:
-    """`images`, uint8 (N, size, size, 3), set the ranges of the activations."""
+    """`images`, uint8 (N, size, size, 3), set the activations' ranges and guide the rounding."""
     with TemporaryDirectory() as scratch, _quiet():
         folded = Path(scratch, "folded.onnx")
         _fold(graph, folded)
-        operators = {node.op_type for node in onnx.load(folded).graph.node}
+        original = onnx.load(folded)
+        operators = {node.op_type for node in original.graph.node}
         # A transformer collapses unless only the products with its weights are quantised.
         transformer = "Softmax" in operators or "LayerNormalization" in operators
         try:
@@ -48,10 +54,15 @@ def quantise(graph: Path, output: Path, images: np.ndarray) -> None:
                 reduce_range=True,
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
-                extra_options={"MatMulConstBOnly": True},
+                # A range is the mean of the batches' extremes: one outlier coarsens every step.
+                extra_options={"MatMulConstBOnly": True, "CalibMovingAverage": not transformer},
             )
         except Exception as error:  # the quantiser raises many kinds
             raise CodendError(f"{graph.stem} cannot be quantised ({error}): drop --int8") from None
+    if not transformer:
+        quantised = onnx.load(output)
+        round_again(quantised, original, _feeds(images))
+        onnx.save(quantised, output)
 
 
 def _fold(graph: Path, output: Path) -> None:

@@ -14,11 +14,13 @@ from codend.bench.architectures import random_network
 from codend.engine import Bundle
 from codend.engine.architecture import Architecture
 from codend.engine.backends.check import TOLERANCE
+from codend.engine.backends.onnxruntime import cpu_session
 from codend.engine.backends.tensorrt_engines import Profile, build_engine
 from codend.engine.backends.torch_device import Compiled, TorchDevice, load_member
 from codend.engine.manifest import PRECISIONS, Manifest, Member
 from codend.engine.views import equally_spaced
 from codend.export.checkpoints import Checkpoint
+from codend.export.int8 import quantise
 from codend.export.members import write_member
 from codend.export.parity import check_images
 from codend.export.precision import write_narrowed
@@ -88,6 +90,14 @@ def test_torch_back_end_keeps_its_scores(family, precision):
     found = np.exp(TorchDevice(bundle, ["m"], "cpu", 2).run("m", IMAGES[:2], [5, 0]))
     error = np.abs(found - expected[:2, [5, 0]]).max()
     assert error <= 1e-4 if precision == "fp32" else 1e-6 < error <= TOLERANCE[precision]
+
+
+def test_int8_graph_keeps_its_scores(family, tmp_path):
+    bundle, expected, _ = family
+    quantise(bundle.graph("m"), tmp_path / "int8.onnx", IMAGES)
+    inputs = {"images": IMAGES, "views": np.array([0])}
+    found = np.exp(cpu_session(tmp_path / "int8.onnx").run(None, inputs)[0])
+    assert 0 < np.abs(found - expected[:, :1]).mean() < expected[:, :1].std(axis=0).mean() / 2
 
 
 @pytest.mark.parametrize("family", ["beit"], indirect=True)
