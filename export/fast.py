@@ -184,7 +184,7 @@ def _costs(backend: Backend, graphs: list[str], bundle: Bundle) -> dict[str, flo
     """Seconds for a batch of single passes: the best of several, since noise only ever adds."""
     drawn = bundle.check()["images"]
     batch = drawn[np.arange(backend.batch_size * len(bundle.manifest.views)) % len(drawn)]
-    clock = time.thread_time if backend.device == "cpu" else time.perf_counter
+    clock = time.process_time if backend.device == "cpu" else time.perf_counter
 
     def seconds(graph: str) -> float:
         began = clock()

@@ -2,14 +2,19 @@
 
 import json
 import shutil
+from contextlib import closing
+from threading import Barrier
 
 import numpy as np
 import pytest
 from archives import encode, table, write_files
+from onnxruntime import InferenceSession
 
 from codend.engine import CodendError, classify, open_bundle
+from codend.engine.backends.int8 import open_with_int8
 from codend.engine.backends.onnxruntime import cpu_session
 from codend.engine.drawing import draw_organisms
+from codend.engine.settings import Settings
 from codend.export import export
 from codend.export.fast import calibrate
 from codend.export.int8 import quantise
@@ -90,3 +95,20 @@ def test_int8_follows_its_member_and_ignores_batch_mates(tiny, tmp_path):
     narrow = scores(tmp_path / "int8.onnx", images[30:])
     assert 0 < np.abs(narrow - scores(bundle.graph("member-1"), images[30:])).mean() < 0.03
     np.testing.assert_allclose(scores(tmp_path / "int8.onnx", images[30:31]), narrow[:1], atol=1e-6)
+
+
+def test_a_large_int8_call_is_shared_among_the_cores_and_answers_alike(monkeypatch):
+    bundle, run = open_bundle(), InferenceSession.run
+    images = np.stack([bundle.manifest.preprocessing.apply(i) for i in draw_organisms(50, seed=5)])
+    inputs = {"images": images, "views": np.array([2, 0])}
+    (whole,) = cpu_session(bundle.graph("student.int8")).run(None, inputs)
+    both = Barrier(2, timeout=60)  # broken unless two pieces run at once
+
+    def side_by_side(*arguments):
+        both.wait()
+        return run(*arguments)
+
+    settings = Settings(device="cpu", cores=2)
+    with closing(open_with_int8(bundle, ["student.int8"], settings)) as backend:
+        monkeypatch.setattr(InferenceSession, "run", side_by_side)
+        np.testing.assert_allclose(backend.run("student.int8", images, [2, 0]), whole, atol=1e-5)
