@@ -5,6 +5,7 @@ python -m codend.bench.scale INPUT --model BUNDLE --sizes 100000 1000000
 
 import argparse
 import shutil
+import tarfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,13 @@ from .workload import lay_out, repeat
 _DISTINCT_IMAGES = 2000
 
 
+def _packed(archive: Path, folder: Path) -> Path:
+    folder.mkdir()
+    with tarfile.open(folder / "all.tar", "w", format=tarfile.GNU_FORMAT, dereference=True) as tar:
+        tar.add(archive, "all")
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", type=Path)
@@ -21,6 +29,7 @@ def main() -> None:
     parser.add_argument("--mode", default="fast")
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--per-folder", type=int, default=1000)
+    parser.add_argument("--tar", action="store_true", help="pack each archive into one tar")
     arguments = parser.parse_args()
     options = {"model": arguments.model, "mode": arguments.mode}
     print("images\tseconds\tfirst answer\tpeak MB\tparts\tMB on disk\tre-run\tone more image")
@@ -32,9 +41,11 @@ def main() -> None:
                 repeat(paths, size, folder / "archive", arguments.per_folder),
                 folder / "run",
             )
+            if arguments.tar:
+                archive = _packed(archive, folder / "packed")
             first, again = (run_and_watch(archive, run, options) for _ in range(2))
             parts = [part.stat().st_size for part in (run / "predictions").iterdir()]
-            shutil.copyfile(paths[0], archive / "00000" / "new.jpeg")
+            shutil.copyfile(paths[0], archive / ("" if arguments.tar else "00000") / "new.jpeg")
             grown = run_and_watch(archive, run, options)
             figures = (
                 size,
