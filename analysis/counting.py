@@ -1,8 +1,7 @@
 """Abundances over time: `codend counts`."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,74 +11,19 @@ import pyarrow as pa
 from ..engine.errors import CodendError
 from ..engine.store.run import Run
 from ..engine.wording import many
+from .abundances import Counts
 from .baseline import EXPORT_CURE, held_out_answers
 from .classes import Merger, Superclasses, Thresholds, read_thresholds
 from .database import UNDATED, Database, connect, fetch, period_name
 from .predictions import as_run, listed, warn_if_fast, warn_if_incomplete
-from .quantify import ADJUSTED, METHODS, PROBABILISTIC, Estimate, Rates, estimate
+from .quantify import ADJUSTED, METHODS, PROBABILISTIC, Rates, estimate
 from .sampling import attach_samples, counting_key, sampled_periods, warn_of_losses
 from .scored import places_of
 from .units import Units
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Counts:
-    """Arrays are (periods,) or (periods, classes). `volume_ml` is NaN where it is not known.
-
-    `images` includes those `abstained` from, which are by the class that they would have had.
-    It is in the `unit` that was counted: images or specimens.
-    """
-
-    periods: list[str]
-    classes: tuple[str, ...]
-    sampled: np.ndarray
-    images: np.ndarray
-    volume_ml: np.ndarray
-    abundance: Estimate
-    abstained: np.ndarray | None
-    unit: str = "images"
-
-    def long(self) -> pa.Table:
-        """A row for each period and class. Figures are null where nothing was sampled."""
-        period, name = np.indices(self.abundance.count.shape).reshape(2, -1)
-        count, low, high = (values.ravel() for values in vars(self.abundance).values())
-        figures = {"count": count, "low": low, "high": high, self.unit: self.images[period]}
-        if self.abstained is not None:
-            figures["abstained"] = self.abstained.ravel()
-        if np.isfinite(volume := self.volume_ml[period]).any():
-            figures["volume_ml"] = volume
-            figures |= {"per_ml": count / volume, "per_ml_low": low / volume}
-            figures["per_ml_high"] = high / volume
-        names = {
-            "period": _text(self.periods).take(period),
-            "class": _text(self.classes).take(name),
-        }
-        return self._table(names, figures, self.sampled[period])
-
-    def wide(self, per_ml: bool = False) -> pa.Table:
-        """A row for each period, and a column for each class: its count, or its concentration."""
-        figures = {self.unit: self.images}
-        if self.abstained is not None:
-            figures["abstained"] = self.abstained.sum(axis=1)
-        if np.isfinite(self.volume_ml).any():
-            figures["volume_ml"] = self.volume_ml
-        elif per_ml:
-            raise CodendError("no period has a known volume: give --volumes TABLE, or --by sample")
-        for name, counts in zip(self.classes, self.abundance.count.T, strict=True):
-            taken = name in ("period", "sampled", self.unit, "abstained", "volume_ml")
-            figures[f"class:{name}" if taken else name] = (
-                counts / self.volume_ml if per_ml else counts
-            )
-        return self._table({"period": _text(self.periods)}, figures, self.sampled)
-
-    @staticmethod
-    def _table(
-        names: dict[str, pa.Array], figures: dict[str, np.ndarray], sampled: np.ndarray
-    ) -> pa.Table:
-        columns = {k: pa.array(v, mask=~sampled | np.isnan(v)) for k, v in figures.items()}
-        return pa.table({**names, "sampled": sampled, **columns})
+_SLICE_CELLS = 500_000
 
 
 def count(
@@ -97,6 +41,23 @@ def count(
     `method` is cc, ac, pcc or pac. Images at or below the `threshold` are counted apart.
     `units` are the flags `rank`, `taxonomy`, `back_off`, `specimens` and `decide`.
     """
+    (whole,) = count_in_slices(
+        run, by, method, threshold, superclasses, volumes, whole=True, **units
+    )
+    return whole
+
+
+def count_in_slices(
+    run: str | Path | Run,
+    by: str,
+    method: str,
+    threshold: Thresholds | None,
+    superclasses: Superclasses | None,
+    volumes: str | Path | None,
+    whole: bool = False,
+    **units: Any,
+) -> Iterator[Counts]:
+    """`count`, some periods at a time, since a million samples by class outgrow memory."""
     run = as_run(run)
     if method not in METHODS:
         raise CodendError(f"the counting methods are {', '.join(METHODS)}, not {method}")
@@ -109,37 +70,39 @@ def count(
     with connect() as database:
         attach_samples(database, run, volumes, counted.attach(database))
         warn_of_losses(database)
-        sums = _sums(database, classes, by, thresholds, method in PROBABILISTIC)
+        _sum_up(database, classes, by, thresholds, method in PROBABILISTIC)
         periods = sampled_periods(database, run, by)
-    names, sampled = periods["period"].to_pylist(), periods["sampled"].to_numpy()
-    if not sampled.any():
-        raise CodendError(f"{run.path} holds no images yet: run codend classify")
+        sampled, volume_ml = periods["sampled"].to_numpy(), periods["volume_ml"].to_numpy()
+        if not sampled.any():
+            raise CodendError(f"{run.path} holds no images yet: run codend classify")
+        warn_if_incomplete(run)
+        known = np.isfinite(volume_ml[sampled])
+        _warn_of_volumes(known, bool(volumes))
+        size = len(periods) if whole else max(_SLICE_CELLS // len(classes), 1)
+        for span, sums in _slices(database, periods["period"], size):
+            names = periods["period"][span].to_pylist()
+            images, kept, votes = _by_class(sums, len(names), classes, method in PROBABILISTIC)
+            if by != "sample" and names[-1] == UNDATED and images[-1].any():
+                undated = f"{images[-1].sum():,} {counted.unit}"
+                log.warning("%s have no time and count as %s: try --by sample", undated, UNDATED)
+            yield Counts(
+                periods=names,
+                classes=merger.names,
+                sampled=sampled[span],
+                images=images.sum(axis=1),
+                volume_ml=volume_ml[span],
+                abundance=estimate(merger.add_up(votes), rates),
+                abstained=None if thresholds is None else merger.add_up(images - kept),
+                unit=counted.unit,
+                with_volumes=bool(known.any()),
+            )
 
-    at = places_of(sums["period"], names), places_of(sums["label"], classes)
-    kept, images = np.zeros((2, len(names), len(classes)), np.int64)
-    kept[at], images[at] = sums["kept"].to_numpy(), sums["images"].to_numpy()
-    votes = kept
-    if method in PROBABILISTIC:
-        votes = np.zeros(kept.shape)
-        np.add.at(votes, at[0], np.column_stack([c.to_numpy() for c in sums.columns[4:]]))
-    counts = Counts(
-        periods=names,
-        classes=merger.names,
-        sampled=sampled,
-        images=images.sum(axis=1),
-        volume_ml=periods["volume_ml"].to_numpy(),
-        abundance=estimate(merger.add_up(votes), rates),
-        abstained=None if thresholds is None else merger.add_up(images - kept),
-        unit=counted.unit,
-    )
-    _warn_of_gaps(run, by, counts, bool(volumes))
-    return counts
 
-
-def _sums(
+def _sum_up(
     database: Database, classes: Sequence[str], by: str, thresholds: np.ndarray | None, scores: bool
-) -> pa.Table:
-    """`period`, `label`, `images`, `kept`, then with `scores` each class's sum over those kept."""
+) -> None:
+    """Make the table `seen` for `sampled_periods`, and the view `tallies`: `period`, `label`,
+    `images`, `kept`, then with `scores` each class's sum over those kept."""
     limits = np.full(len(classes), -1, np.float32) if thresholds is None else thresholds
     database.register("limits", pa.table({"label": classes, "threshold": limits}))
     columns = range(1, len(classes) + 1) if scores else ()
@@ -149,15 +112,43 @@ def _sums(
                    count(*) AS images {"".join(f", sum(scores[{i}]) AS s{i}" for i in columns)}
             FROM predictions JOIN limits USING (label) LEFT JOIN samples USING (sample)
             GROUP BY ALL;
-            CREATE TABLE seen AS SELECT DISTINCT key, sample FROM sums"""
-    )
-    return fetch(
-        database,
-        f"""SELECT {period_name(by, "key")} AS period, label, sum(images)::BIGINT AS images,
+            CREATE TABLE seen AS SELECT DISTINCT key, sample FROM sums;
+            CREATE VIEW tallies AS
+            SELECT {period_name(by, "key")} AS period, label, sum(images)::BIGINT AS images,
                    sum(images * kept::INT)::BIGINT AS kept
-                   {"".join(f", sum(s{i} * kept::INT)" for i in columns)}
-            FROM sums GROUP BY key, label""",
+                   {"".join(f", sum(s{i} * kept::INT) AS s{i}" for i in columns)}
+            FROM sums GROUP BY key, label"""
     )
+
+
+def _slices(
+    database: Database, periods: pa.ChunkedArray, size: int
+) -> Iterator[tuple[slice, pa.Table]]:
+    """Each span of the periods with its `tallies`, in which `row` stands for the period."""
+    database.register("places", pa.table({"period": periods, "place": np.arange(len(periods))}))
+    # In order, so that a slice reads only its own blocks.
+    database.execute(
+        """CREATE TABLE placed AS SELECT * EXCLUDE (period)
+           FROM places JOIN tallies USING (period) ORDER BY place"""
+    )
+    for start in range(0, len(periods), size):
+        query = f"""SELECT place - {start} AS row, * EXCLUDE (place) FROM placed
+                    WHERE place BETWEEN {start} AND {start + size - 1}"""
+        yield slice(start, start + size), fetch(database, query)
+
+
+def _by_class(
+    sums: pa.Table, periods: int, classes: Sequence[str], scores: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As (periods, classes): all images, those kept, and the kept ones' votes."""
+    at = sums["row"].to_numpy(), places_of(sums["label"], classes)
+    images, kept = np.zeros((2, periods, len(classes)), np.int64)
+    images[at], kept[at] = sums["images"].to_numpy(), sums["kept"].to_numpy()
+    if not scores:
+        return images, kept, kept
+    votes = np.zeros(kept.shape)
+    np.add.at(votes, at[0], np.column_stack([column.to_numpy() for column in sums.columns[4:]]))
+    return images, kept, votes
 
 
 def _rates(run: Run, method: str, thresholds: np.ndarray | None, mapping: dict[str, str]) -> Rates:
@@ -175,20 +166,9 @@ def _rates(run: Run, method: str, thresholds: np.ndarray | None, mapping: dict[s
     return rates
 
 
-def _warn_of_gaps(run: Run, by: str, counts: Counts, volumes: bool) -> None:
-    warn_if_incomplete(run)
-    if by != "sample" and counts.periods[-1] == UNDATED and counts.images[-1]:
-        undated = f"{counts.images[-1]:,}"
-        log.warning(
-            "%s %s have no time and count as %s: try --by sample", undated, counts.unit, UNDATED
-        )
-    known = np.isfinite(counts.volume_ml[counts.sampled])
-    if (volumes or known.any()) and not known.all():
+def _warn_of_volumes(known: np.ndarray, given: bool) -> None:
+    if (given or known.any()) and not known.all():
         log.warning(
             "No concentration for %s: a sample is of unknown volume, or spans several periods",
-            many(int(sum(~known)), "period"),
+            many(int((~known).sum()), "period"),
         )
-
-
-def _text(names: list[str] | tuple[str, ...]) -> pa.Array:
-    return pa.array(names, pa.string())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,22 +44,38 @@ def spare_inputs(output: Path, *read: object) -> None:
 
 
 def save_table(table: pa.Table, path: Path) -> None:
+    save_slices([table], path)
+
+
+def save_slices(slices: Iterable[pa.Table], path: Path) -> int:
+    """Save a table that comes in one slice or more. Returns the number of its rows."""
     check_output(path, ".csv", ".parquet")
     with atomic(path) as draft, draft.open("wb") as file:
-        if path.suffix.lower() == ".parquet":
-            pq.write_table(table, file, compression="zstd")
-        else:
-            write_csv(table, file)
+        return (_write_parquet if path.suffix.lower() == ".parquet" else write_csv)(slices, file)
 
 
-def write_csv(table: pa.Table, file: BinaryIO) -> None:
+def write_csv(slices: Iterable[pa.Table], file: BinaryIO) -> int:
     """Null is an empty cell. Fractions keep seven digits, and text never becomes a formula."""
-    columns = [
-        defuse(column)
-        if pa.types.is_string(column.type)
-        else column.cast(pa.float32(), safe=False)
-        if pa.types.is_floating(column.type)
-        else column
-        for column in table.columns
-    ]
-    csv.write_csv(pa.table(columns, defuse(pa.array(table.column_names)).to_pylist()), file)
+    rows = 0
+    for number, table in enumerate(slices):
+        columns = [
+            defuse(column)
+            if pa.types.is_string(column.type)
+            else column.cast(pa.float32(), safe=False)
+            if pa.types.is_floating(column.type)
+            else column
+            for column in table.columns
+        ]
+        names = defuse(pa.array(table.column_names)).to_pylist()
+        csv.write_csv(pa.table(columns, names), file, csv.WriteOptions(include_header=not number))
+        rows += len(table)
+    return rows
+
+
+def _write_parquet(slices: Iterable[pa.Table], file: BinaryIO) -> int:
+    first, rows = next(rest := iter(slices)), 0
+    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for table in chain([first], rest):
+            writer.write(table)
+            rows += len(table)
+    return rows

@@ -12,10 +12,11 @@ import numpy as np
 from ...engine.errors import CodendError
 from ...engine.store.run import Run
 from ...engine.store.summary import Summary
+from ..abundances import Counts
 from ..alarm import Alarm
 from ..baseline import choose_baseline
 from ..classes import Superclasses
-from ..counting import Counts, count
+from ..counting import count
 from ..evaluation import Evaluation
 from ..predictions import read_labels
 from ..ranks import TaxonomySource

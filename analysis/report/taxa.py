@@ -6,7 +6,8 @@ from typing import Any
 
 from ...engine.store.run import Run
 from ...engine.taxonomy import Lineage, carries_taxonomy
-from ..counting import Counts, count
+from ..abundances import Counts
+from ..counting import count
 from ..ranks import UNIDENTIFIED, TaxonomySource, Tree
 
 # Fewer taxa than this make a figure that says little.

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from ..abundances import Counts
 from ..comparison import Comparison
-from ..counting import Counts
 from ..shift import Shift
 from .style import AMBER, BLUE, GREY, PALE, RED, name_periods, panels, short
 

@@ -44,17 +44,19 @@ def counts(
       codend counts run --by week --wide -o counts.csv
       codend counts run --rank family --back-off 0.9
     """
-    from ...analysis.counting import count
-    from ...analysis.saving import check_output, save_table, write_csv
+    from ...analysis.counting import count_in_slices
+    from ...analysis.saving import check_output, save_slices, write_csv
 
     if output:
         check_output(output, ".csv", ".parquet", read=(run, *settings.values()))
-    found = count(run, **settings)
-    table = found.wide(per_ml) if wide or per_ml else found.long()
-    if output:
-        save_table(table, output)
-        click.echo(f"Wrote {len(table):,} rows to {output}", err=True)
+    slices = count_in_slices(run, **settings)
+    tables = (found.wide(per_ml) if wide or per_ml else found.long() for found in slices)
     if as_json:
-        print_json({"by": settings["by"], "method": settings["method"], "rows": table.to_pylist()})
+        tables = list(tables)
+    if output:
+        click.echo(f"Wrote {save_slices(tables, output):,} rows to {output}", err=True)
+    if as_json:
+        rows = [row for table in tables for row in table.to_pylist()]
+        print_json({"by": settings["by"], "method": settings["method"], "rows": rows})
     elif not output:
-        write_csv(table, sys.stdout.buffer)
+        write_csv(tables, sys.stdout.buffer)

@@ -10,7 +10,7 @@ from archives import run_command
 from runs import CLASSES, images, usual, write_run
 from scipy import stats
 
-from codend.analysis import count
+from codend.analysis import count, counting
 from codend.analysis.quantify import Rates, estimate, votes_of
 from codend.analysis.scored import Scored
 from codend.engine import CodendError
@@ -171,6 +171,23 @@ def test_outputs(run, tmp_path, codend):
     printed = json.loads(codend("counts", run.path, "--json").stdout)["rows"]
     assert printed == pq.read_table(tmp_path / "c.parquet").to_pylist()
     assert len(printed) == 15
+
+
+@pytest.mark.parametrize("flags", ["--by sample --per-ml", "--method pac --threshold 0.5"])
+def test_counts_written_in_slices_equal_the_whole(tmp_path, codend, monkeypatch, flags):
+    days = [usual(9, f"2020-05-{n:02} 12:00", seed=n, confidence=n / 10) for n in (4, 6, 7, 9)]
+    known = [("2020-05-09 1200", "2020-05-09 12:00", 2.0)]  # in a late slice alone
+    run = write_run(tmp_path / "run", *days, usual(2, None), samples=known, held_out=HELD_OUT)
+    words, path = ("counts", run.path, *flags.split()), tmp_path / "c.parquet"
+
+    def outputs():
+        printed, _ = codend(*words), codend(*words, "-o", path)
+        return printed.stdout, printed.stderr, pq.read_table(path).to_pylist()
+
+    whole = outputs()
+    assert "volume_ml" in whole[0] and pq.read_metadata(path).num_row_groups == 1
+    monkeypatch.setattr(counting, "_SLICE_CELLS", 2 * len(CLASSES))
+    assert outputs() == whole and pq.read_metadata(path).num_row_groups >= 3
 
 
 def test_what_may_mislead_is_said(tmp_path, codend):
