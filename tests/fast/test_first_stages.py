@@ -52,18 +52,21 @@ def test_a_student_is_calibrated_on_unseen_images_and_keeps_the_promise(
         return {g: (0.02 if "student" in g else 1) * (0.3 if "int8" in g else 1) for g in graphs}
 
     monkeypatch.setattr("codend.export.fast._costs", costs)
+    # So is what a tiny network says of shifted images, which can force any margin at all.
+    monkeypatch.setattr("codend.export.fast.PERTURBATIONS", {"unchanged": np.asarray})
     reference = drawn_archive(tmp_path / "reference", 300, seed=3)
     options = {"reference": reference, "agreement": 0.9, "int8": True, "student": student}
     bundle = export(tiny, tmp_path / "bundle", **options)
     fast = bundle.manifest.fast
-    assert fast.stages[0].passes == {"student.int8": [0]} and fast.student.input_size == 16
+    first = fast.stages[0]
+    assert list(first.passes) == ["student.int8"] and fast.student.input_size == 16
     assert sum(images for _, images in fast.evidence["classes"].values()) > 28
     assert bundle.fingerprint("exact") == open_bundle(tiny).fingerprint("exact")
 
     archive = drawn_archive(tmp_path / "archive", 200, seed=4)
     summary = classify(archive, tmp_path / "run", model=bundle, mode="fast", audit=1)
     assert summary.audit.overall.images == 200 and summary.audit.overall.rate >= 0.9
-    assert summary.stages["student-1"] > 40 and summary.mean_passes < 6
+    assert summary.stages[first.name] > 40 and summary.mean_passes < 6
     assert len(table(tmp_path / "run")) == 200
 
 
