@@ -21,8 +21,8 @@ from ..engine.store.run import open_run
 from .benchmark import Contender
 from .workload import lay_out
 
-# Fast mode sees the images over and over, until it has this many to be timed on.
-_FAST_IMAGES = 7000
+# Each mode sees the images over and over, until it has this many to be timed on.
+_TIMED_IMAGES = {"exact": 1000, "fast": 7000}
 _MOST_IMAGES = 5000
 
 
@@ -51,7 +51,8 @@ def compare_modes(bundle: Bundle, paths: list[Path], truth: Sequence[str | None]
     with TemporaryDirectory() as scratch:
         modes = [
             Contender(paths, rounds, Path(scratch, mode), {"model": bundle.path, "mode": mode})
-            for mode, rounds in (("exact", 1), ("fast", -(-_FAST_IMAGES // len(paths))))
+            for mode, least in _TIMED_IMAGES.items()
+            for rounds in [-(-least // len(paths))]
         ]
         rates = modes[0](), modes[1]()
         exact, fast = (mode.scores().argmax(axis=1) for mode in modes)
