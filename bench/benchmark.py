@@ -83,6 +83,8 @@ class Contender:
         self._one, self.run = repeat(paths, 1, folder / "one"), folder / "run"
         self.starts: list[float] = []
         self.memory_mb = 0.0
+        # The very first start compiles kernels or builds engines, which no later one does.
+        run_and_watch(self._one, self.run, options)
 
     def __call__(self) -> float:
         costs = []

@@ -1,13 +1,16 @@
 """That the benchmark compares like with like. Nothing here depends on how fast anything is."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from codend.bench import tradeoff
+from codend.bench.benchmark import Contender
 from codend.bench.timing import race
+from codend.bench.whole_run import Cost
 
 
 def test_every_way_gives_the_same_answers_and_the_plot_is_drawn(codend, tmp_path, monkeypatch):
@@ -25,6 +28,20 @@ def test_every_way_gives_the_same_answers_and_the_plot_is_drawn(codend, tmp_path
     assert exact["memory_mb"] > 100
     assert found["stages"].keys() == {"list", "prepare", "write", "model, exact", "model, fast"}
     assert len(Image.open(plot).getcolors(1 << 16)) > 20
+
+
+def test_compiling_at_the_very_first_start_does_not_raise_the_rate(tmp_path, monkeypatch):
+    compiling = [20]
+
+    def run_and_watch(archive, run, options):
+        start = 2 + (compiling.pop() if compiling else 0)
+        return Cost(start + len(list(archive.rglob("*.jpeg"))) / 4, start, 1000)
+
+    monkeypatch.setattr(sys.modules[Contender.__module__], "run_and_watch", run_and_watch)
+    (tmp_path / "image.jpeg").touch()
+    contender = Contender([tmp_path / "image.jpeg"], 101, tmp_path, {})
+    assert [contender(), contender()] == [4, 4]
+    assert contender.starts == [2, 2]
 
 
 def test_trials_take_turns_and_report_their_spread():
