@@ -23,7 +23,7 @@ from ..engine.taxonomy import copy_taxonomy
 from ..engine.views import equally_spaced
 from .checkpoints import Ensemble
 from .classes import read_classes
-from .fast import calibrate
+from .fast import calibrate, check_calibration
 from .heads import check_heads, choose_taxonomy
 from .layouts import read_ensemble
 from .members import write_member
@@ -93,6 +93,8 @@ def export(
     images = _reference_images(ensemble, reference)
     if (int8 or student) and not images:
         raise CodendError("--int8 and --student are for fast mode, which needs --reference IMAGES")
+    if images:
+        check_calibration(agreement, student)
     with atomic_folder(output) as folder:
         if manifest.strategy and ensemble.folder:
             shutil.copyfile(ensemble.folder / HEADS, folder / HEADS)

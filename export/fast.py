@@ -24,12 +24,20 @@ from .guarantee import by_class, choose, images_needed
 from .int8 import quantise
 from .ladder import Ladder, Outcomes, Pass, Record, interleave, make_rungs, outcomes_of
 from .reference import ReferenceImages
-from .student import add_student, input_hash
+from .student import add_student, input_hash, read_student
 
 log = logging.getLogger(__name__)
 
 _RANGE_IMAGES = 128
 _SHIFTED_IMAGES = 500
+
+
+def check_calibration(agreement: float, student: str | Path | None) -> None:
+    """The faults that can be named before any member is exported."""
+    if not 0.5 <= agreement <= 0.9999:
+        raise CodendError("the agreement must be between 0.5 and 0.9999")
+    if student:
+        read_student(Path(student))
 
 
 def calibrate(
@@ -44,8 +52,7 @@ def calibrate(
 
     With too few images to prove `agreement`, the bundle is left for exact mode alone.
     """
-    if not 0.5 <= agreement <= 0.9999:
-        raise CodendError("the agreement must be between 0.5 and 0.9999")
+    check_calibration(agreement, student)
     member, seen = add_student(bundle, Path(student)) if student else (None, set[int]())
     if member:  # the torch back end builds it from the manifest, during calibration too
         draft = replace(bundle.manifest, fast=FastMode((), agreement, member))

@@ -6,6 +6,7 @@ it learned from, so that calibration can leave those out.
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,15 @@ def teacher_of(bundle: Bundle) -> str:
     return hashlib.sha256(repr((weights, manifest.classes, sizes)).encode()).hexdigest()
 
 
-def add_student(bundle: Bundle, folder: Path) -> tuple[Member, set[int]]:
-    """Write its verified graph. Returns it with the hashes of the inputs that it has seen."""
+def read_student(folder: Path) -> dict[str, Any]:
     if not (folder / "student.safetensors").is_file():
         raise CodendError(f"{folder} holds no finished student: codend distil makes one")
-    stored = read_json(folder / "student.json")
+    return read_json(folder / "student.json")
+
+
+def add_student(bundle: Bundle, folder: Path) -> tuple[Member, set[int]]:
+    """Write its verified graph. Returns it with the hashes of the inputs that it has seen."""
+    stored = read_student(folder)
     if stored["teacher"] != teacher_of(bundle):
         raise CodendError(f"{folder} was distilled from another model: distil one from this")
     student = Member("student", Architecture(**stored["architecture"]), stored["size"])

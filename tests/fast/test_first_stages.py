@@ -86,6 +86,18 @@ def test_a_student_belongs_to_its_teacher_and_settings(student, unlabelled, tiny
         calibrate(built_in, choose_images(labelled, ()), student=student)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"student": "mistyped"}, "no finished student"), ({"agreement": 99.5}, "between 0.5")],
+)
+def test_a_wrong_option_is_refused_before_the_long_work(
+    options, message, trained, tmp_path, caplog
+):
+    with caplog.at_level("INFO", "codend"), pytest.raises(CodendError, match=message):
+        export(trained, tmp_path / "bundle", **options)
+    assert "Exporting" not in caplog.text
+
+
 def test_int8_follows_its_member_and_ignores_batch_mates(tiny, tmp_path):
     bundle = open_bundle(tiny)
     images = np.stack([bundle.manifest.preprocessing.apply(i) for i in draw_organisms(60, seed=5)])
