@@ -4,6 +4,7 @@ python -m codend.bench.fidelity LABELLED [--model BUNDLE] [--shifts] [--other AR
 """
 
 import argparse
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,11 +50,10 @@ class Fidelity:
 
 def compare_modes(bundle: Bundle, paths: list[Path], truth: Sequence[str | None] = ()) -> Fidelity:
     with TemporaryDirectory() as scratch:
-        modes = [
-            Contender(paths, rounds, Path(scratch, mode), {"model": bundle.path, "mode": mode})
-            for mode, least in _TIMED_IMAGES.items()
-            for rounds in [-(-least // len(paths))]
-        ]
+        modes: list[Contender] = []
+        for mode, least in _TIMED_IMAGES.items():
+            rounds, options = math.ceil(least / len(paths)), {"model": bundle.path, "mode": mode}
+            modes.append(Contender(paths, rounds, Path(scratch, mode), options))
         rates = modes[0](), modes[1]()
         exact, fast = (mode.scores().argmax(axis=1) for mode in modes)
         passes = open_run(modes[1].run).summary().mean_passes or 0.0
