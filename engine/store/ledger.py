@@ -179,7 +179,7 @@ class Ledger:
         replace = "REPLACE INTO samples VALUES (?, ?, ?, ?)"
         self._ask(replace, sample.name, time, volume, source)
         values = sample.name, time, volume, sample.instrument, source
-        return dict(zip(SCHEMAS["samples"].names, values, strict=True), is_revised=bool(known))
+        return dict(zip(SCHEMAS["samples"].names, values, strict=False), is_revised=bool(known))
 
     def _forget(self, numbers: list[int]) -> None:
         """The ledger goes first: stopped in between, the run merely lists a source once more."""

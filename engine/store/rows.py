@@ -40,6 +40,8 @@ LOCATOR = pa.schema(
         ("packing", pa.string()),
     ]
 )
+# Degrees north and east; metres down, where `depth_m` is the middle of a range; µm a pixel.
+SAMPLE_FACTS = ("latitude", "longitude", "depth_m", "depth_min_m", "depth_max_m", "pixel_um")
 KEYS = pa.schema([("id", pa.string()), ("sample", pa.string()), ("time", TIME)])
 SCHEMAS = {
     "predictions": pa.schema([*KEYS, *RESULTS, CHANCE, *LOCATOR]),
@@ -59,6 +61,7 @@ SCHEMAS = {
             ("volume_ml", pa.float64()),
             ("instrument", pa.string()),
             ("source", pa.string()),
+            *((name, pa.float64()) for name in SAMPLE_FACTS),
         ]
     ),
     # `digest` is that of the organism's row, and `file_digest` that of this copy.
