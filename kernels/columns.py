@@ -17,3 +17,5 @@ _MOMENTS = (
 
 DESCRIPTORS = tuple(f"{_SHAPE} {_PIXELS} {_MOMENTS}".split())
 EXTENTS = ("image_width", "image_height", "crop_index")
+# In the original image's pixels, whereas the descriptors are taken after resizing.
+SIZES = ("area_px", "diameter_px", "length_px", "width_px", "biovolume_px")

@@ -11,6 +11,7 @@ import pyarrow.csv as csv
 
 from ...engine.files import atomic
 from ...engine.store.run import Run
+from ...kernels.columns import SIZES
 from ..inputs.checked_images import CheckedImages
 from ..inputs.columns import batches_of, scores_of
 from ..saving import check_output, defused
@@ -36,4 +37,6 @@ def _flatten(rows: pa.RecordBatch, classes: tuple[str, ...]) -> pa.RecordBatch:
     columns = dict(zip(rows.column_names, defused(rows).columns, strict=True))
     del columns["scores"]
     scores = zip(classes, scores_of(rows, len(classes)).T, strict=True)
-    return pa.record_batch(columns | {f"score_{name}": pa.array(score) for name, score in scores})
+    sizes = {name: columns.pop(name) for name in SIZES}  # last, so that older columns stay put
+    columns |= {f"score_{name}": pa.array(score) for name, score in scores}
+    return pa.record_batch(columns | sizes)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...kernels.brightfield import contrast, contrast_crop_index, is_bright_field
-from ...kernels.columns import DESCRIPTORS, EXTENTS
+from ...kernels.columns import DESCRIPTORS, EXTENTS, SIZES
 from ...kernels.descriptors import describe
 from ...kernels.pixels import crop_index
+from ...kernels.sizes import measure_sizes
 from ..errors import UnreadableImage
 from .decoding import as_rgb, decode, read_image
 from .preprocessing import Preprocessing
@@ -21,13 +22,15 @@ Content = str | tuple[str, bytes] | np.ndarray | UnreadableImage
 class Measured:
     """Arrays for the readable images, in order, and the reason for each other by its position.
 
-    `pixels` is uint8 (N, size, size, 3), `extents` int32 (N, 3), `descriptors` float32 (N, 67).
-    `bright` counts the bright-field images, which are measured by contrast with their background.
+    `pixels` is uint8 (N, size, size, 3), `extents` int32 (N, 3), `descriptors` float32 (N, 67) and
+    `sizes` float32 (N, 5). `bright` counts the bright-field images, which are measured by contrast
+    with their background.
     """
 
     pixels: np.ndarray
     extents: np.ndarray
     descriptors: np.ndarray
+    sizes: np.ndarray
     failures: dict[int, str]
     bright: int = 0
 
@@ -38,6 +41,7 @@ class Measured:
             np.concatenate([one.pixels for one in singles]),
             np.concatenate([one.extents for one in singles]),
             np.concatenate([one.descriptors for one in singles]),
+            np.concatenate([one.sizes for one in singles]),
             {i: one.failures[0] for i, one in enumerate(singles) if one.failures},
             sum(one.bright for one in singles),
         )
@@ -47,6 +51,7 @@ def measure(contents: Sequence[Content], preprocessing: Preprocessing) -> Measur
     pixels = np.empty((len(contents), preprocessing.size, preprocessing.size, 3), np.uint8)
     extents = np.empty((len(contents), len(EXTENTS)), np.int32)
     descriptors = np.empty((len(contents), len(DESCRIPTORS)), np.float32)
+    sizes = np.empty((len(contents), len(SIZES)), np.float32)
     failures: dict[int, str] = {}
     good = bright = 0
     for position, content in enumerate(contents):
@@ -65,8 +70,11 @@ def measure(contents: Sequence[Content], preprocessing: Preprocessing) -> Measur
             bright += 1
         extents[good] = width, height, touching
         descriptors[good] = describe(image)
+        sizes[good] = measure_sizes(np.ascontiguousarray(image))
         good += 1
-    return Measured(pixels[:good], extents[:good], descriptors[:good], failures, bright)
+    return Measured(
+        pixels[:good], extents[:good], descriptors[:good], sizes[:good], failures, bright
+    )
 
 
 def pixels_of(content: Content) -> np.ndarray:

@@ -81,7 +81,9 @@ class _Pipeline:
         new = sifted.new
         if len(new) < len(pixels):
             pixels = pixels[np.cumsum(prepared.is_measured)[new] - 1]
-        measured = Measured(pixels, prepared.extents[new], prepared.descriptors[new], {})
+        measured = Measured(
+            pixels, prepared.extents[new], prepared.descriptors[new], prepared.sizes[new], {}
+        )
         audited = np.zeros(len(new), bool)
         if limit := self.audit * 2**64:
             audited[:] = [stable_hash(chunk.entries[n].id, b"audit") < limit for n in new]

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from ...kernels import jit
-from ...kernels.columns import DESCRIPTORS, EXTENTS
+from ...kernels.columns import DESCRIPTORS, EXTENTS, SIZES
 from ..errors import UnreadableImage
 from ..images.measuring import measure, pixels_of
 from ..images.preprocessing import Preprocessing
@@ -57,6 +57,7 @@ class Prepared:
     is_bright: np.ndarray
     extents: np.ndarray
     descriptors: np.ndarray
+    sizes: np.ndarray
     failures: dict[int, UnreadableImage] = field(default_factory=dict)
     stamps: dict[int, str | None] = field(default_factory=dict)
 
@@ -68,6 +69,7 @@ class Prepared:
             is_bright=np.zeros(count, bool),
             extents=np.zeros((count, len(EXTENTS)), np.int32),
             descriptors=np.zeros((count, len(DESCRIPTORS)), np.float32),
+            sizes=np.zeros((count, len(SIZES)), np.float32),
         )
 
     def put(self, position: int, single: "Prepared") -> None:
@@ -126,6 +128,7 @@ def prepare(
             pixels[row] = measured.pixels[0]
             prepared.extents[position] = measured.extents[0]
             prepared.descriptors[position] = measured.descriptors[0]
+            prepared.sizes[position] = measured.sizes[0]
             prepared.is_measured[position], prepared.is_bright[position] = True, measured.bright
             row += 1
     return prepared

@@ -18,7 +18,7 @@ from ..sources.contract import Entry
 from ..store import tables as store
 from ..store.attempts import Attempt
 from ..store.opening import HeldRun
-from ..store.rows import TIME, result_columns, table_of
+from ..store.rows import TIME, result_columns, size_columns, table_of
 from ..store.summary import UNTIDY, is_dark_field
 from ..store.tally import Tally
 from .sieve import Sifted
@@ -42,6 +42,7 @@ class _Answered:
     file_digests: list[np.ndarray] = field(default_factory=list)
     extents: list[np.ndarray] = field(default_factory=list)
     descriptors: list[np.ndarray] = field(default_factory=list)
+    sizes: list[np.ndarray] = field(default_factory=list)
     answers: list[Answers] = field(default_factory=list)
 
 
@@ -67,6 +68,7 @@ class Writer:
             answered.file_digests.append(prepared.digests[new])
             answered.extents.append(prepared.extents[new])
             answered.descriptors.append(prepared.descriptors[new])
+            answered.sizes.append(prepared.sizes[new])
             answered.answers.append(answers if finite.all() else _joined([answers], finite))
             self._sources.update([chunk.sources[position].name for position in new])
             self._note_bright_field(int(prepared.is_bright[new].sum()), len(new))
@@ -130,6 +132,7 @@ class Writer:
             pa.array([locator.offset for locator in locators], pa.int64()),
             pa.array([locator.length for locator in locators], pa.int64()),
             pa.array([locator.packing for locator in locators], pa.string()),
+            *size_columns(np.concatenate(answered.sizes)),
         ]
         self._batches.append(rows := pa.table(columns, schema=run.schema("predictions")))
         self._tally.add(Tally.of(rows, self._tables.profile))

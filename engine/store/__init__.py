@@ -1,7 +1,7 @@
 """The run on disk.
 
     run.json               format, classes, inputs, fingerprint, what ran, totals
-    predictions/ errors/ samples/     Parquet parts, named part-s<shard>-<number>
+    predictions/ errors/ samples/     Parquet parts, named part-t<shard>-<number>
     copies/                further places at which a row's organism was met
     ledger/                the sources that were read to their end
     revisions/             mended times and samples, until `tidying` has applied them

@@ -33,9 +33,9 @@ class Footer:
 
 
 def part_name(shard: Shard, number: int) -> str:
-    # The letter puts it after format 1's parts. Readers of a whole folder take the first part's
-    # columns, and some fail if a later part lacks any.
-    return f"part-s{shard}-{number:05}.parquet"
+    # The letter moves on whenever columns are added, which puts a part after those that lack them.
+    # Readers of a whole folder take the first part's columns, and some fail if a later lacks any.
+    return f"part-t{shard}-{number:05}.parquet"
 
 
 def list_parts(folder: Path) -> list[Path]:
@@ -44,7 +44,7 @@ def list_parts(folder: Path) -> list[Path]:
 
 def shard_of(part: Path) -> Shard:
     """Who wrote a part or the draft of one, or holds a lock."""
-    return Shard.parse(part.name.split("-")[1].removeprefix("s"))
+    return Shard.parse(part.name.split("-")[1].lstrip("st"))
 
 
 def write_part(path: Path, rows: pa.Table, footer: Footer) -> None:

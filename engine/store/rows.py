@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ...kernels.columns import DESCRIPTORS, EXTENTS
+from ...kernels.columns import DESCRIPTORS, EXTENTS, SIZES
 from ..bundle.manifest import Stage
 from ..inference.chances import Chances
 from ..inference.scoring import Answers
@@ -40,11 +40,12 @@ LOCATOR = pa.schema(
         ("packing", pa.string()),
     ]
 )
+SIZE_FIELDS = pa.schema([(name, pa.float32()) for name in SIZES])
 # Degrees north and east; metres down, where `depth_m` is the middle of a range; µm a pixel.
 SAMPLE_FACTS = ("latitude", "longitude", "depth_m", "depth_min_m", "depth_max_m", "pixel_um")
 KEYS = pa.schema([("id", pa.string()), ("sample", pa.string()), ("time", TIME)])
 SCHEMAS = {
-    "predictions": pa.schema([*KEYS, *RESULTS, CHANCE, *LOCATOR]),
+    "predictions": pa.schema([*KEYS, *RESULTS, CHANCE, *LOCATOR, *SIZE_FIELDS]),
     # The error stands while `stamp` is that of its loose `file` or, with none, of its `source`.
     "errors": pa.schema(
         [
@@ -143,6 +144,11 @@ def level_columns(picks: np.ndarray, levels: Mapping[str, list[str]]) -> list[pa
         coherent &= numbers[picked] == numbers[picks[:, 0]]
         columns.append(pa.array(taxa).take(picked))
     return [*columns, pa.array(coherent)]
+
+
+def size_columns(sizes: np.ndarray) -> list[pa.Array]:
+    """The columns of `SIZE_FIELDS`, with null where no organism was found."""
+    return [pa.array(column, from_pandas=True) for column in np.ascontiguousarray(sizes.T)]
 
 
 def measurement_columns(extents: np.ndarray, descriptors: np.ndarray) -> list[pa.Array]:

@@ -81,6 +81,9 @@ def test_the_columns_hold_what_the_format_says(run):
         *("stage", "audit_label", "image_width", "image_height", "crop_index"),
     ]
     assert tuple(row)[13:81] == (*DESCRIPTORS, "chance_right")
+    assert tuple(row)[87:] == ("area_px", "diameter_px", "length_px", "width_px", "biovolume_px")
+    assert 0 < row["area_px"] < row["image_width"] * row["image_height"]
+    assert rows["odd/black.png"]["area_px"] is None
     assert (row["sample"], row["time"]) == (
         f"{START}/images",
         datetime(2020, 5, 14, 0, 0, 3, 0, UTC),
