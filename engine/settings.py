@@ -32,6 +32,7 @@ class Settings:
     image_timeout: float = 30.0
     precision: str | None = None
     keep_copies: bool = False
+    embeddings: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in ("exact", "fast"):

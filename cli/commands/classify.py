@@ -64,6 +64,11 @@ def _shard(_context: click.Context, _option: click.Parameter, text: str) -> tupl
     help="Give every file a row, even one with the name and bytes of another.",
 )
 @click.option(
+    "--embeddings",
+    is_flag=True,
+    help="Keep 96 bytes an image, for codend refit and for look-alikes in codend review.",
+)
+@click.option(
     "--image-timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
     default=30.0,

@@ -26,11 +26,21 @@ def check_passes(backend: Device, bundle: Bundle, passes: Passes, count: int) ->
     """One call, on `count` of the bundle's drawn images, must keep within the tolerance."""
     stored, precision = bundle.check(), bundle.manifest.precision
     rows = np.arange(count) % len(stored["images"])
-    scores = np.exp(backend.run_passes(passes, stored["images"], rows))
+    outputs, classes = backend.run_passes(passes, stored["images"], rows), len(bundle.classes)
+    # No embeddings are stored, so ONNX Runtime's on the CPU stand for them.
+    compares = bundle.embeds and (backend.name, backend.device) != ("onnxruntime", "cpu")
     for graph, views in passes.items():
-        found, scores = scores[:, : len(views)], scores[:, len(views) :]
-        expected = stored[graph] if graph in stored else _on_cpu(bundle, graph, stored["images"])
-        error = float(np.abs(found - np.exp(expected[rows][:, views])).max())
+        found, outputs = outputs[:, : len(views)], outputs[:, len(views) :]
+        if compares or graph not in stored:
+            on_cpu = _on_cpu(bundle, graph, stored["images"])
+        else:
+            on_cpu = stored[graph]
+        expected = stored.get(graph, on_cpu)[rows][:, views, :classes]
+        error = float(np.abs(np.exp(found[..., :classes]) - np.exp(expected)).max())
+        if compares:
+            embeddings = on_cpu[rows][:, views, classes:]
+            off = np.linalg.norm(found[..., classes:] - embeddings) / np.linalg.norm(embeddings)
+            error = float(np.maximum(error, off))
         if not error <= TOLERANCE[precision]:
             cure = "try another --backend" if precision == "fp32" else "use another --precision"
             raise CodendError(
@@ -44,4 +54,5 @@ def _on_cpu(bundle: Bundle, graph: str, images: np.ndarray) -> np.ndarray:
     from .onnxruntime_session import CPU, open_session  # which reading a run should not wait for
 
     inputs = {"images": images, "views": np.arange(len(bundle.manifest.views), dtype=np.int64)}
-    return np.asarray(open_session(bundle.graph(graph), CPU, {}).run(None, inputs)[0])
+    session = open_session(bundle.graph(graph), CPU, {}, bundle.embeds)
+    return np.asarray(session.run(None, inputs)[0])

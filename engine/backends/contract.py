@@ -49,6 +49,7 @@ class Device(Protocol):
     def run_passes(self, passes: Passes, pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Some `rows` of uint8 (any, size, size, 3) to float32 log-scores (rows, passes, classes).
 
+        If the bundle `embeds`, each pass's embedding follows its log-scores on the last axis.
         It gathers the rows itself, straight into the memory that they are sent from, and sends
         them once for all the graphs. A GPU takes only the calls that `shapes.py` foresees.
         """

@@ -1,4 +1,4 @@
-"""Working out beforehand all that a graph does to its weights. Needs `onnx`.
+"""Working out beforehand all that a graph does to its weights.
 
 A bundle's graph reads its weights as they were trained, through casts, transposes and batch norms.
 TensorRT fuses a convolution with its bias, sum and ReLU only if its weights are plain constants.

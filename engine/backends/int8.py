@@ -34,7 +34,7 @@ class _WithInt8(Backend):
         self.name, self.device = backend.name, backend.device
         self.lanes, self.batch_size = backend.lanes, backend.batch_size
         self._backend = backend
-        self._sessions = {graph: cpu_session(bundle.graph(graph)) for graph in graphs}
+        self._sessions = {name: cpu_session(bundle.graph(name), bundle.embeds) for name in graphs}
         self._passes = images_in(CPU_PIXELS, bundle.manifest) * len(bundle.manifest.views)
         self._cores = ThreadPoolExecutor(cores, "int8")
 

@@ -1,4 +1,4 @@
-"""A 16-bit graph from a folded fp32 one. Needs `onnx`.
+"""A 16-bit graph from a folded fp32 one.
 
 TensorRT 11 takes a network's types from its graph alone. Products and their weights are in 16 bits,
 and cheap operations stay in the type that reaches them. All else is fp32: normalisation, softmax,

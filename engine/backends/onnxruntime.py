@@ -6,7 +6,6 @@ splitting each operator across cores: nothing waits at a barrier while a decoder
 
 import logging
 from collections.abc import Collection, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ _INSTALL = (
 
 
 def lacks(gpu: bool) -> str | None:
-    if gpu and not (CUDA in ort.get_available_providers() and find_spec("onnx")):
+    if gpu and CUDA not in ort.get_available_providers():
         return f"ONNX Runtime needs {_INSTALL} in the codend folder"
     return None
 
@@ -62,7 +61,9 @@ class OnnxRuntime(Backend):
             log.warning("ONNX Runtime has no fp16 on the CPU, and computes in fp32")
         self.batch_size = settings.batch_size or images_in(CPU_PIXELS, bundle.manifest)
         self.lanes = settings.cores or usable_cores()
-        self._sessions = {name: cpu_session(_fastest_on_cpu(bundle, name)) for name in graphs}
+        self._sessions = {
+            name: cpu_session(_fastest_on_cpu(bundle, name), bundle.embeds) for name in graphs
+        }
 
     def run(self, graph: str, images: np.ndarray, views: Sequence[int]) -> np.ndarray:
         inputs = {"images": images, "views": np.array(views, np.int64)}
@@ -77,5 +78,5 @@ def _fastest_on_cpu(bundle: Bundle, name: str) -> Path:
     return twin if twin.is_file() else bundle.graph(name)
 
 
-def cpu_session(graph: Path) -> ort.InferenceSession:
-    return open_session(graph, CPU, {})
+def cpu_session(graph: Path, embeds: bool = False) -> ort.InferenceSession:
+    return open_session(graph, CPU, {}, embeds)

@@ -19,7 +19,7 @@ _NO_GPU = "TensorRT needs an NVIDIA GPU, and none is visible or chosen: use anot
 def lacks(gpu: bool) -> str | None:
     if not gpu:
         return _NO_GPU
-    if not all(map(find_spec, ("tensorrt", "pycuda", "onnx"))):
+    if not all(map(find_spec, ("tensorrt", "pycuda"))):
         return f"TensorRT needs {_INSTALL}"
     try:
         version = import_module("tensorrt").__version__

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from ..bundle.bundle import Bundle
-from ..bundle.manifest import Manifest
 from ..errors import CodendError
 from ..machine import Gpu
 from .contract import GPU_LANES, OutOfGpuMemory, Passes
@@ -58,7 +57,7 @@ class TensorRtDevice:
                         shapes=shapes,
                     )
                 for number in range(self.lanes):
-                    self._lanes.append(_Lane(cuda, bundle.manifest, batch_size))
+                    self._lanes.append(_Lane(cuda, bundle, batch_size))
                     self._lanes[-1].allocate(trt, self._engines)
                     self._free.put(number)
         except BaseException:
@@ -122,8 +121,9 @@ class _Buffer:
 class _Lane:
     """All graphs read one buffer of images. Each has its own for its views and its scores."""
 
-    def __init__(self, cuda: Any, manifest: Manifest, batch_size: int) -> None:
-        self._cuda, self._manifest, self._batch_size = cuda, manifest, batch_size
+    def __init__(self, cuda: Any, bundle: Bundle, batch_size: int) -> None:
+        self._cuda, self._manifest, self._batch_size = cuda, bundle.manifest, batch_size
+        self._outputs = bundle.outputs
         self._allocations: list[Any] = []
         self._views: dict[str, _Buffer] = {}
         self._scores: dict[str, _Buffer] = {}
@@ -143,7 +143,7 @@ class _Lane:
         passes = self._batch_size * len(manifest.views)
         for graph, engine in engines.items():
             self._views[graph] = self._buffer(len(manifest.views), np.int64)
-            self._scores[graph] = self._buffer(passes * len(manifest.classes), np.float32)
+            self._scores[graph] = self._buffer(passes * self._outputs, np.float32)
             for profile, shape in enumerate(engine.shapes):
                 context = engine.loaded.create_execution_context(ours)
                 self._contexts[graph, shape] = must(context, f"make a context for {graph}")
@@ -183,7 +183,7 @@ class _Lane:
             staged[:] = views
             cuda.memcpy_htod_async(self._views[graph].device, staged, stream)
             must(context.execute_async_v3(stream.handle), f"run {graph}")
-            scores = self._scores[graph].front(len(rows), len(views), len(self._manifest.classes))
+            scores = self._scores[graph].front(len(rows), len(views), self._outputs)
             cuda.memcpy_dtoh_async(scores, self._scores[graph].device, stream)
             outputs.append(scores)
         self._done.record(stream)

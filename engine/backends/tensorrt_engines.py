@@ -97,7 +97,7 @@ def build_engine(trt: Any, graph: Path, side: int, shapes: Sequence[Shape], timi
 
 def cached_engine(trt: Any, bundle: Bundle, graph: str, gpu: Gpu, shapes: Sequence[Shape]) -> bytes:
     """The engine from the cache; built first if it is absent or damaged."""
-    from .gpu_graph import gpu_graph  # `lacks` must be able to say that onnx is missing
+    from .gpu_graph import gpu_graph  # onnx is slow to import
 
     path = engine_path(trt.__version__, bundle, graph, gpu, shapes)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -122,6 +122,7 @@ def engine_path(
     machine = version, gpu.name, gpu.capability, platform.system(), platform.machine()
     digests = [bundle.digest(bundle.graph(graph)), bundle.digest(bundle.weights(graph))]
     network = digests, bundle.manifest.precision, list(map(asdict, shapes))
+    network += (bundle.outputs,) if bundle.embeds else ()
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return home / "codend" / "tensorrt" / _key(machine) / f"{_key(network)}.engine"
 

@@ -20,6 +20,7 @@ from torch._dynamo import config as dynamo
 from torch._dynamo.exc import TorchDynamoException
 
 from ..bundle.bundle import Bundle
+from ..bundle.embedding import projection
 from ..bundle.member_module import MemberModule
 from ..bundle.network import build_network
 from ..errors import CodendError
@@ -130,10 +131,33 @@ def load_member(bundle: Bundle, graph: str, device: str) -> MemberModule:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    last = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
     if (dtype := _TYPES[manifest.precision]) != torch.float32:
         network = _narrowed(network, dtype)
-    module = MemberModule(network, manifest.preprocessing, manifest.views, member.input_size)
+    recipe = network, manifest.preprocessing, manifest.views, member.input_size
+    module = _Embedding(graph, last, *recipe) if bundle.embeds else MemberModule(*recipe)
     return module.eval().requires_grad_(False).to(device)
+
+
+class _Embedding(MemberModule):
+    """Each pass's log-scores, then its embedding, as `add_embedding` makes a graph give."""
+
+    matrix: torch.Tensor
+
+    def __init__(self, graph: str, last: nn.Module, *recipe: Any) -> None:
+        super().__init__(*recipe)
+        if not isinstance(last, nn.Linear):
+            raise CodendError(f"{graph} does not end in a linear layer, so it has no embeddings")
+        self.register_buffer("matrix", torch.from_numpy(projection(graph, last.in_features)))
+        features: list[torch.Tensor] = []
+        last.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
+        self._features = features
+
+    def forward(self, images: torch.Tensor, views: torch.Tensor) -> torch.Tensor:
+        self._features.clear()
+        scores = super().forward(images, views)
+        embeddings = self._features.pop().float() @ self.matrix
+        return torch.cat([scores, embeddings.view(*scores.shape[:2], -1)], dim=2)
 
 
 def _narrowed(network: nn.Module, dtype: torch.dtype) -> nn.Module:

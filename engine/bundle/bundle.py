@@ -18,6 +18,7 @@ import numpy as np
 
 from ..errors import CodendError
 from ..files import read_json, write_json
+from .embedding import WIDTH
 from .manifest import FORMAT, VERSION, Manifest, Stage
 
 BUILT_IN = Path(__file__).parents[1] / "zoolake"
@@ -26,8 +27,11 @@ HEADS = "heads.npz"
 
 @dataclass(frozen=True)
 class Bundle:
+    """One that `embeds` is loaded so that its graphs also give embeddings: see `embedding.py`."""
+
     path: Path
     manifest: Manifest
+    embeds: bool = False
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -36,7 +40,12 @@ class Bundle:
     @property
     def backbone(self) -> "Bundle":
         """See `Manifest.backbone`."""
-        return Bundle(self.path, self.manifest.backbone)
+        return replace(self, manifest=self.manifest.backbone)
+
+    @property
+    def outputs(self) -> int:
+        """The numbers that a pass gives."""
+        return len(self.classes) + (WIDTH if self.embeds else 0)
 
     def refuse_heads(self, what: str) -> None:
         if strategy := self.manifest.strategy:
@@ -92,6 +101,18 @@ class Bundle:
         if manifest.strategy:
             facts["heads"] = manifest.files[HEADS], asdict(manifest.strategy)
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+    def embedding_space(self, mode: str) -> str:
+        """A hash of all that changes an embedding. Only those of one space can be compared."""
+        manifest = self.manifest
+        if manifest.is_svm:
+            raise CodendError("an SVM has no network to give embeddings: leave out --embeddings")
+        passes = {
+            network: (manifest.files[f"{network}.safetensors"], sorted(views))
+            for graph, views in self.stages(mode)[0].passes.items()
+            for network in graph.split(".")[:1]
+        }
+        return _digest([passes, _changed(manifest), list(map(asdict, manifest.views))])[:16]
 
     def continues(self, fingerprint: str, mode: str) -> bool:
         """Whether it may add rows to a run that a bundle of this fingerprint began in this mode.

@@ -8,6 +8,9 @@ A bundle and each of its runs hold the same `reference/` folder:
                         They set the alarm's level and give the rates for adjusted counts.
                         The file's metadata says where they came from: see `HeldOutOrigin`.
     examples.parquet    optional: see `examples.py`
+    embeddings.parquet  optional: `truth` and `embedding` of training and held-out images, the
+                        latter with their row in that file as `held_out`. A bundle has one for
+                        each mode, named after its `embedding_space`, and a run only its own.
 """
 
 from dataclasses import asdict, dataclass
@@ -97,6 +100,11 @@ def load_profile(folder: Path) -> Profile | None:
         return None
     with np.load(folder / "profile.npz") as arrays:
         return Profile(**arrays)
+
+
+def embeddings_file(folder: Path, space: str | None = None) -> Path:
+    """In a bundle's `reference/` folder or, with no `space`, in a run's."""
+    return folder / ("embeddings.parquet" if space is None else f"embeddings-{space}.parquet")
 
 
 def held_out_origin(folder: Path) -> str | None:

@@ -18,6 +18,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from ..backends.contract import Backend, full_batch
+from ..bundle.embedding import WIDTH, quantise
 from ..bundle.manifest import Manifest, Mean, Stage, count_passes
 from .scoring import Answers, add_up, average, margins
 
@@ -42,13 +43,15 @@ class _Chunk(Generic[T]):
 class _Batch:
     stage: int
     rows: np.ndarray
-    totals: Future[np.ndarray]
+    totals_and_embeddings: Future[tuple[np.ndarray, np.ndarray]]
 
 
 class Cascade(Generic[T]):
     """Holds a bounded number of images, and keeps the back end's lanes full from them."""
 
-    def __init__(self, backend: Backend, manifest: Manifest, stages: tuple[Stage, ...]) -> None:
+    def __init__(
+        self, backend: Backend, manifest: Manifest, stages: tuple[Stage, ...], embeds: bool = False
+    ) -> None:
         self._backend = backend
         self._mean: Mean = manifest.mean
         # A last stage that starts afresh is the full ensemble, so the audit can fill its batches.
@@ -70,6 +73,7 @@ class Cascade(Generic[T]):
         self._length = rows = rows + 2 * MAX_CHUNK
         self._slot = np.full(rows, _NONE)
         self._totals = np.empty((rows, classes))
+        self._embeddings = np.empty((rows, WIDTH if embeds else 0), np.int8)
         self._answered_by = np.empty(rows, np.int64)
         self._audited = np.empty(rows, bool)
         self._audit_label = np.empty(rows, np.int64)
@@ -149,17 +153,22 @@ class Cascade(Generic[T]):
         return len(waiting) > 0 and places.min() < len(self._chunks[0].rows)
 
     def _start(self, lanes: ThreadPoolExecutor, stage: int, rows: np.ndarray) -> None:
-        totals = lanes.submit(self._infer, self._stages[stage], self._slot[rows])
-        batch = _Batch(stage=stage, rows=rows, totals=totals)
-        totals.add_done_callback(lambda _: self._done.put(batch))
+        found = lanes.submit(self._infer, self._stages[stage], self._slot[rows])
+        batch = _Batch(stage=stage, rows=rows, totals_and_embeddings=found)
+        found.add_done_callback(lambda _: self._done.put(batch))
         self._running += 1
 
-    def _infer(self, stage: Stage, slots: np.ndarray) -> np.ndarray:
-        return add_up(self._backend.run_passes(stage.passes, self._pixels, slots), self._mean)
+    def _infer(self, stage: Stage, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self._backend.run_passes(stage.passes, self._pixels, slots)
+        classes = self._totals.shape[1]
+        return add_up(outputs[..., :classes], self._mean), outputs[..., classes:].sum(axis=1)
 
     def _settle(self, batch: _Batch) -> None:
         self._running -= 1
-        stage, rows, totals = self._stages[batch.stage], batch.rows, batch.totals.result()
+        stage, rows = self._stages[batch.stage], batch.rows
+        totals, embeddings = batch.totals_and_embeddings.result()
+        if batch.stage == 0 and embeddings.size:  # the only passes that every image gets
+            self._embeddings[rows] = quantise(embeddings)
         if batch.stage > 0 and not stage.fresh:
             totals += self._totals[rows]
         audited = self._audited[rows]
@@ -190,6 +199,7 @@ class Cascade(Generic[T]):
             passes=self._spent[stage],
             stage=stage,
             audit=self._audit_label[chunk.rows],
+            embeddings=self._embeddings[chunk.rows],
         )
 
 

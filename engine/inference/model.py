@@ -36,6 +36,7 @@ class Model:
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         bundle = settings.at_precision(bundle)
         self.bundle, self.stages = bundle, bundle.stages(settings.mode)
+        self.embeds = settings.embeddings and bool(bundle.embedding_space(settings.mode))
         self.chances = load_chances(bundle.path, settings.mode)
         self._heads = None
         if strategy := bundle.manifest.strategy:
@@ -51,7 +52,7 @@ class Model:
 
     def _load(self, settings: Settings) -> tuple[Backend, float]:
         """A checked back end, and its `rough_rate`."""
-        bundle = self.bundle
+        bundle = replace(self.bundle, embeds=self.embeds)
         name, gpus = choose_backend(settings, bundle.manifest.precision)
         settings = replace(settings, backend=name, device=settings.device if gpus else "cpu")
         if gpus:
@@ -60,7 +61,7 @@ class Model:
         graphs = dict.fromkeys(graph for stage in stages for graph in stage.passes)
         backend = open_with_int8(bundle.backbone, graphs, settings)
         try:
-            rate = check_backend(backend, bundle) / count_passes(self.stages[0])
+            rate = check_backend(backend, bundle.backbone) / count_passes(self.stages[0])
             if self._heads:
                 _check_features(backend, bundle)
         except BaseException:
@@ -91,12 +92,15 @@ class Model:
         manifest, heads = self.bundle.manifest, self._heads
         if heads and manifest.is_svm:
             return ((owner, heads.answer(_descriptors(inputs))) for owner, inputs, _ in chunks)
-        found = Cascade[T](self.backend, manifest.backbone, self.stages).answer(chunks)
+        found = Cascade[T](self.backend, manifest.backbone, self.stages, self.embeds).answer(chunks)
         if heads is None:
             return found
         # The logarithm of the geometric mean is the mean of the views' features.
         passes = len(manifest.views)
-        return ((owner, heads.answer(np.log(one.raw), passes)) for owner, one in found)
+        return (
+            (owner, replace(heads.answer(np.log(one.raw), passes), embeddings=one.embeddings))
+            for owner, one in found
+        )
 
     def close(self) -> None:
         self.backend.close()
@@ -129,6 +133,7 @@ def _check_features(backend: Backend, bundle: Bundle) -> None:
     stored, (member,) = bundle.check(), bundle.manifest.members
     found = backend.run(member.name, stored["images"][:1], range(len(bundle.manifest.views)))
     expected = stored[member.name][:1]
+    found = found[..., : expected.shape[2]]
     error = float((found - expected).std(axis=2).max() / expected.std(axis=2).max())
     if not error <= TOLERANCE[bundle.manifest.precision]:
         raise CodendError(

@@ -15,17 +15,20 @@ class Answers:
     `raw` (N, classes) is the mean over passes, before a geometric mean is normalised.
     `stage` numbers the stage that answered. Where heads answer, `picks` (N, 1 + levels) holds
     class numbers: the label's, then one within the taxon that each level chose.
+    `embeddings` are int8 (N, WIDTH), or (N, 0) if none were asked for.
     """
 
     raw: np.ndarray
     passes: np.ndarray
     stage: np.ndarray
     audit: np.ndarray
-    picks: np.ndarray = field(default_factory=lambda: np.empty(0))
+    picks: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    embeddings: np.ndarray = field(default_factory=lambda: np.empty(0, np.int8))
 
     def __post_init__(self) -> None:
-        if self.picks.ndim == 1:
-            object.__setattr__(self, "picks", np.empty((len(self.raw), 0), np.int64))
+        for name in ("picks", "embeddings"):
+            if (absent := getattr(self, name)).ndim == 1:
+                object.__setattr__(self, name, absent.reshape(len(self.raw), 0))
 
     @property
     def label(self) -> np.ndarray:

@@ -13,14 +13,15 @@ from ..errors import CodendError
 from ..images.measuring import Content, Measured, measure
 from ..inference.model import Model
 from ..settings import Settings
-from ..store.rows import SIZE_FIELDS, result_columns, result_schema, size_columns
+from ..store.rows import last_columns, last_fields, result_columns, result_schema
 from .streams import batched, map_ahead
 
 Image = np.ndarray | str | Path
 
 
 class Classifier:
-    """A loaded model. `options`: `mode`, `backend`, `device`, `precision`, `cores`, `batch_size`.
+    """A loaded model. `options`: `mode`, `backend`, `device`, `precision`, `cores`, `batch_size`
+    and `embeddings`.
 
     with Classifier() as classifier:
         labels = classifier.predict([pixels, "crop.jpeg"])["label"]
@@ -43,7 +44,7 @@ class Classifier:
         if isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4):
             raise CodendError("predict takes a list of images: put a single one in brackets")
         levels = self._model.bundle.manifest.levels
-        batches, schema = [], pa.schema([*result_schema(levels), *SIZE_FIELDS])
+        batches, schema = [], pa.schema([*result_schema(levels), *last_fields(self._model.embeds)])
         for measured, answers in self._model.answer(self._prepare(images)):
             if not np.isfinite(answers.scores).all():
                 raise CodendError("the model's output is not finite")
@@ -56,7 +57,7 @@ class Classifier:
                 levels,
                 self._model.chances,
             )
-            columns += size_columns(measured.sizes)
+            columns += last_columns(answers, measured.sizes)
             batches.append(pa.record_batch(columns, schema=schema))
         return pa.Table.from_batches(batches, schema)
 

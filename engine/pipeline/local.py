@@ -44,7 +44,7 @@ Report = Callable[[Progress], None]
 # The settings that the command which continues a run repeats. The others it has or needs not.
 _REPEATED = (
     *("mode", "backend", "device", "precision", "cores", "workers", "batch_size", "audit"),
-    *("image_timeout", "keep_copies"),
+    *("image_timeout", "keep_copies", "embeddings"),
 )
 
 

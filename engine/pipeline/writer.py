@@ -18,7 +18,7 @@ from ..sources.contract import Entry
 from ..store import tables as store
 from ..store.attempts import Attempt
 from ..store.opening import HeldRun
-from ..store.rows import TIME, result_columns, size_columns, table_of
+from ..store.rows import TIME, last_columns, result_columns, table_of
 from ..store.summary import UNTIDY, is_dark_field
 from ..store.tally import Tally
 from .sieve import Sifted
@@ -113,12 +113,13 @@ class Writer:
             return
         digests, file_digests = map(np.concatenate, (answered.digests, answered.file_digests))
         locators = [entry.locator for entry in entries if entry.locator]
+        answers = _joined(answered.answers)
         columns = [
             pa.array([entry.id for entry in entries], pa.string()),
             pa.array([entry.sample for entry in entries], pa.string()),
             pa.array([entry.time for entry in entries], pa.int64()).cast(TIME),
             *result_columns(
-                _joined(answered.answers),
+                answers,
                 np.concatenate(answered.extents),
                 np.concatenate(answered.descriptors),
                 run.classes,
@@ -132,7 +133,7 @@ class Writer:
             pa.array([locator.offset for locator in locators], pa.int64()),
             pa.array([locator.length for locator in locators], pa.int64()),
             pa.array([locator.packing for locator in locators], pa.string()),
-            *size_columns(np.concatenate(answered.sizes)),
+            *last_columns(answers, np.concatenate(answered.sizes)),
         ]
         self._batches.append(rows := pa.table(columns, schema=run.schema("predictions")))
         self._tally.add(Tally.of(rows, self._tables.profile))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..buckets.urls import Place
 from ..bundle.bundle import Bundle
+from ..bundle.reference import embeddings_file
 from ..errors import CodendError
 from ..files import atomic_folder, refuse_occupied
 from ..settings import Settings
@@ -109,7 +110,17 @@ def _create_or_match(output: Path, bundle: Bundle, settings: Settings) -> Run:
         raise CodendError(
             f"{output} was made {how} --keep-copies: go on {how} it, or choose a new folder"
         )
+    if (space := run.header.get("embeddings")) != _embedding_space(bundle, settings):
+        how = "with" if space else "without"
+        cure = f"go on {how} it, or choose a new folder"
+        if space and settings.embeddings:  # a fast mode that took over from the run's
+            cure = "this model's are not alike, so choose a new folder"
+        raise CodendError(f"{output} was made {how} --embeddings: {cure}")
     return run
+
+
+def _embedding_space(bundle: Bundle, settings: Settings) -> str | None:
+    return bundle.embedding_space(settings.mode) if settings.embeddings else None
 
 
 def _header(bundle: Bundle, settings: Settings) -> dict[str, Any]:
@@ -125,6 +136,7 @@ def _header(bundle: Bundle, settings: Settings) -> dict[str, Any]:
         "promised_agreement": fast.agreement if fast else None,
         "keep_copies": settings.keep_copies,
         "shards_by_name": True,
+        "embeddings": _embedding_space(bundle, settings),
         "model": {
             "name": manifest.name,
             "members": [member.architecture.name for member in manifest.members],
@@ -148,5 +160,9 @@ def _take_reference(run: Run, bundle: Bundle) -> None:
     if reference.exists() and not (run.path / "reference").exists():
         (run.path / UNTIDY).touch()
         with atomic_folder(run.path / "reference") as draft:
+            own = embeddings_file(reference, run.header.get("embeddings") or "")
             for file in reference.iterdir():
-                shutil.copyfile(file, draft / file.name)
+                if file == own:
+                    shutil.copyfile(file, embeddings_file(draft))
+                elif not file.match(embeddings_file(reference, "*").name):
+                    shutil.copyfile(file, draft / file.name)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..bundle.embedding import EMBEDDING
 from ..errors import CodendError
 from ..files import atomic
 from ..sharding import Shard
@@ -50,7 +51,7 @@ def shard_of(part: Path) -> Shard:
 def write_part(path: Path, rows: pa.Table, footer: Footer) -> None:
     # Measured numbers do not compress, and trying would be most of the time that writing takes.
     plain = [f.name for f in rows.schema if pa.types.is_floating(f.type) or "digest" in f.name]
-    packed = [f.name for f in rows.schema if f.name not in (*plain, "scores")]
+    packed = [f.name for f in rows.schema if f.name not in (*plain, "scores", EMBEDDING.name)]
     texts = [f.name for f in rows.schema if f.type == pa.string() and f.name not in _UNIQUE_TEXT]
     options = {
         "compression": dict.fromkeys(packed, "zstd"),

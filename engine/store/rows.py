@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...kernels.columns import DESCRIPTORS, EXTENTS, SIZES
+from ..bundle.embedding import EMBEDDING, embedding_column
 from ..bundle.manifest import Stage
 from ..inference.chances import Chances
 from ..inference.scoring import Answers
@@ -146,9 +147,17 @@ def level_columns(picks: np.ndarray, levels: Mapping[str, list[str]]) -> list[pa
     return [*columns, pa.array(coherent)]
 
 
-def size_columns(sizes: np.ndarray) -> list[pa.Array]:
-    """The columns of `SIZE_FIELDS`, with null where no organism was found."""
-    return [pa.array(column, from_pandas=True) for column in np.ascontiguousarray(sizes.T)]
+def last_fields(embeds: bool) -> list[pa.Field]:
+    """The columns that end a row."""
+    return [*SIZE_FIELDS, EMBEDDING] if embeds else list(SIZE_FIELDS)
+
+
+def last_columns(answers: Answers, sizes: np.ndarray) -> list[pa.Array]:
+    """Those of `last_fields`. Sizes are null where no organism was found."""
+    columns = [pa.array(column, from_pandas=True) for column in np.ascontiguousarray(sizes.T)]
+    if answers.embeddings.shape[1]:
+        columns.append(embedding_column(answers.embeddings))
+    return columns
 
 
 def measurement_columns(extents: np.ndarray, descriptors: np.ndarray) -> list[pa.Array]:

@@ -15,7 +15,7 @@ from .attempts import read_attempts
 from .format1 import upgraded
 from .inventory import bad_parts, read_inventory
 from .parts import list_parts, open_part
-from .rows import KEYS, LOCATOR, SCHEMAS, SIZE_FIELDS, result_schema
+from .rows import KEYS, LOCATOR, SCHEMAS, last_fields, result_schema
 from .summary import Summary, summarise
 
 if TYPE_CHECKING:
@@ -54,7 +54,8 @@ class Run:
     def schema(self, table: str) -> pa.Schema:
         if table != "predictions":
             return SCHEMAS[table]
-        return pa.schema([*KEYS, *result_schema(self.levels), *LOCATOR, *SIZE_FIELDS])
+        last = last_fields(embeds=bool(self.header.get("embeddings")))
+        return pa.schema([*KEYS, *result_schema(self.levels), *LOCATOR, *last])
 
     def predictions(self) -> "Dataset":
         return self._table("predictions")
