@@ -19,6 +19,9 @@ _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100
 # How a cell that a spreadsheet would run as a formula begins. An apostrophe keeps it text.
 _FORMULA = r"'*[=+\-@\t\r]"
+# How R, pandas and spreadsheets write an unknown value.
+_UNKNOWN = ("NA", "<NA>", "N/A", "#N/A")
+_NO_NUMBER = ("NaN", "na", "n/a", "NULL", "null", "-")
 
 Column = str | tuple[str, ...]
 
@@ -35,7 +38,7 @@ PARTS = {
 
 
 def read_table(path: Path, required: Sequence[Column]) -> pa.Table:
-    """Read CSV, TSV or Parquet as columns of trimmed text, empty where a cell is.
+    """Read CSV, TSV or Parquet as columns of trimmed text, empty where a cell is, or is NA.
 
     The header is the first row that names every `required` column; a tuple gives a column's name
     and its other accepted names. Names come back in lower case, with underscores for spaces.
@@ -63,9 +66,14 @@ def read_table(path: Path, required: Sequence[Column]) -> pa.Table:
     return table
 
 
-def read_numbers(path: Path, table: pa.Table, column: str) -> list[float | None]:
-    """A column of `read_table` as numbers, None where empty. Takes 0.5, 0,5 and 50%."""
-    cells = table[column].to_pylist()
+def read_numbers(
+    path: Path, table: pa.Table, column: str, most: float = math.inf
+) -> list[float | None]:
+    """A column of `read_table` as numbers, None where unknown. Takes 0.5, 0,5 and 50%.
+
+    No number of the column can be above `most`, which may tell how to read 1,250.
+    """
+    cells = ["" if cell in _NO_NUMBER else cell for cell in table[column].to_pylist()]
     # In 1,250 the comma may group thousands, unless another cell shows that it marks decimals.
     grouped = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
     decimal_commas = any("," in cell and not grouped.fullmatch(cell) for cell in cells)
@@ -75,7 +83,7 @@ def read_numbers(path: Path, table: pa.Table, column: str) -> list[float | None]
             number = float(cell.removesuffix("%").replace(",", "."))
         except ValueError:
             number = math.nan
-        ambiguous = grouped.fullmatch(cell) and ("," in cell) != decimal_commas
+        ambiguous = most > 1000 and grouped.fullmatch(cell) and ("," in cell) != decimal_commas
         if ambiguous or (cell and not math.isfinite(number)):
             fault = "can be read in two ways" if ambiguous else "is not a number"
             raise CodendError(f"{path}: the {column} {cell!r} {fault}: write it like 1250 or 1.25")
@@ -143,7 +151,7 @@ def _read_rows(
     rows = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
     row = []
     for row in rows:
-        cells = [cell.strip() for cell in row]
+        cells = ["" if cell in _UNKNOWN else cell for cell in map(str.strip, row)]
         if any(cells[len(header) :]):
             raise CodendError(
                 f"{path}, line {above + rows.line_num}, has more cells than the header: "

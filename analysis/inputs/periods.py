@@ -1,6 +1,11 @@
-"""Hours, days, weeks, months, years, samples and the whole run, as SQL."""
+"""Hours, days, weeks, months, years, samples and the whole run, as SQL, in any time zone."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, tzinfo
+from zoneinfo import ZoneInfo
 
 from ...engine.errors import CodendError
+from .time_zones import read_zone
 
 _FORMATS = {
     "hour": "%Y-%m-%dT%H:00",
@@ -9,10 +14,81 @@ _FORMATS = {
     "month": "%Y-%m",
     "year": "%Y",
 }
+# What a period's name lacks to be the ISO date of its first day.
+_FIRST_DAY = {"hour": "", "day": "", "week": "-1", "month": "-01", "year": "-01-01"}
 # The periods that no calendar gives, and SQL for their names.
 TIMELESS = {"sample": "sample", "all": "'all'"}
 PERIODS = (*_FORMATS, *TIMELESS)
 UNDATED = "undated"
+# Ends the name of the hour that comes again when the clocks go back. An offset would sort wrongly.
+REPEATED = " again"
+
+
+@dataclass(frozen=True)
+class Periods:
+    """One of `PERIODS`, by the clocks of a `timezone` that `read_zone` knows, or else in UTC."""
+
+    by: str = "day"
+    timezone: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.by not in PERIODS:
+            raise CodendError(f"periods are by {', '.join(PERIODS)}, not by {self.by}")
+        read_zone(self.timezone)
+
+    @property
+    def zone(self) -> tzinfo:
+        return read_zone(self.timezone)
+
+    @property
+    def are_utc_days(self) -> bool:
+        """As in the parts' footers."""
+        return self.by == "day" and self.zone is UTC
+
+    def local(self, time: str = "time") -> str:
+        """SQL for what the zone's clocks show at a time."""
+        if isinstance(self.zone, ZoneInfo):
+            return f"timezone('{self.zone.key}', make_timestamptz(epoch_us({time})))"
+        offset = self.zone.utcoffset(None)
+        return f"({utc(time)} + to_seconds({offset.total_seconds()}))" if offset else utc(time)
+
+    def key(self, time: str = "time") -> str:
+        """SQL for a value that a period's rows share. Cheaper to group by than its name.
+
+        It is the period's start on the local clock, and a second more for a repeated hour.
+        """
+        if self.by in TIMELESS:
+            return TIMELESS[self.by]
+        start = f"date_trunc('{self.by}', {self.local(time)})"
+        if self.by != "hour" or not isinstance(self.zone, ZoneInfo):
+            return start
+        an_hour_ago = self.local(f"{utc(time)} - INTERVAL 1 HOUR")
+        return f"({start} + to_seconds(({an_hour_ago} = {self.local(time)})::INT))"
+
+    def name(self, key: str | None = None) -> str:
+        """SQL for a period's name. Names sort by time, with `UNDATED` last."""
+        key = key or self.key()
+        if self.by in TIMELESS:
+            return key
+        name = f"strftime({key}, '{_FORMATS[self.by]}')"
+        if self.by == "hour":
+            name += f" || if(second({key}) = 1, '{REPEATED}', '')"
+        return f"coalesce({name}, '{UNDATED}')"
+
+    def begins(self, name: str) -> datetime | None:
+        """The first instant of the period with this name, on the local clock."""
+        if self.by in TIMELESS or name == UNDATED:
+            return None
+        clock = datetime.fromisoformat(name.removesuffix(REPEATED) + _FIRST_DAY[self.by])
+        clock = clock.replace(tzinfo=self.zone, fold=name.endswith(REPEATED))
+        return clock.astimezone(UTC).astimezone(self.zone)  # the clocks may have skipped midnight
+
+    def start(self, name: str) -> date | datetime | None:
+        """For a table: a local date or, for an hour, a local time, which has no zone because
+        pandas reads no column of mixed offsets."""
+        if not (begins := self.begins(name)):
+            return None
+        return begins.replace(tzinfo=None) if self.by == "hour" else begins.date()
 
 
 def utc(time: str) -> str:
@@ -26,13 +102,8 @@ def day_of(time: str = "time") -> str:
 
 
 def period_key(by: str, time: str = "time") -> str:
-    """SQL for a value that a period's rows share. Cheaper to group by than its name."""
-    if by not in PERIODS:
-        raise CodendError(f"periods are by {', '.join(PERIODS)}, not by {by}")
-    return TIMELESS.get(by) or f"date_trunc('{by}', {utc(time)})"
+    return Periods(by).key(time)
 
 
 def period_name(by: str, key: str | None = None) -> str:
-    """SQL for a period's name, in UTC. Names sort by time, with `UNDATED` last."""
-    key = key or period_key(by)
-    return key if by in TIMELESS else f"coalesce(strftime({key}, '{_FORMATS[by]}'), '{UNDATED}')"
+    return Periods(by).name(key)

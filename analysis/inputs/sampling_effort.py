@@ -1,6 +1,7 @@
 """When a run was sampling, and how much water it looked at."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,24 +12,26 @@ import pyarrow as pa
 from ...engine.errors import CodendError
 from ...engine.sources import ecotaxa
 from ...engine.store.run import Run
-from ...engine.tables import read_numbers, read_table
 from ...engine.wording import many
 from .database import Database, Relation, first_column
 from .periods import TIMELESS, period_key, period_name
 from .predictions import listed
+from .sample_table import GIVEN, NUMBERS, SampleTable, read_sample_table, read_volumes
 from .stray_times import DateRange
+from .time_zones import read_zone
 
 log = logging.getLogger(__name__)
 
-_VOLUME = ("volume_ml", "volume_(ml)", "volume_[ml]", "ml_analyzed")
 # The codes of the errors that stand for an unknown number of a sample's images.
 _CUT_SHORT = ("damaged_container", "unlisted", "lost")
-_VOLUMES = pa.schema([("sample", pa.string()), ("given", pa.float64())])
+_POSITION = ("latitude", "longitude")
+_DEPTHS = ("depth_m", "depth_min_m", "depth_max_m")
 
 
 @dataclass(frozen=True)
 class Samples:
-    """A run's samples. `rows` have `sample`, `start`, `instrument` and `volume_ml`.
+    """A run's samples. `rows` have `sample`, `start`, `instrument`, `volume_ml` and the
+    `SAMPLE_FACTS`, as the user has corrected them. `own` has `sample` and the user's own columns.
 
     `cut_short` has each `sample` that was not read to its end. Its volume would give too low a
     concentration, and is null.
@@ -36,8 +39,22 @@ class Samples:
 
     run: Run
     rows: Relation
+    own: pa.Table
+    corrects_times: bool
     cut_short: Relation
     errors: Relation
+
+    def retimed(self, database: Database, images: Relation) -> Relation:
+        """Where the user gave a sample a time, its images' `time` moves along with its start."""
+        if not self.corrects_times:
+            return images
+        moved = "make_timestamptz(epoch_us(time) + epoch_us(given_time) - epoch_us(stored_time))"
+        return database.query(
+            f"""SELECT images.* REPLACE (coalesce({moved}, given_time, time) AS time)
+                FROM images LEFT JOIN samples USING (sample)""",
+            images=images,
+            samples=self.rows.select("sample, given_time, stored_time"),
+        )
 
     def warn_of_losses(self) -> None:
         """Of what the run could not read."""
@@ -53,29 +70,70 @@ def read_samples(
     run: Run,
     volumes: str | Path | None = None,
     stored: Relation | None = None,
+    *,
+    table: str | Path | None = None,
+    pixel_size: float | None = None,
+    timezone: str | None = None,
 ) -> Samples:
-    """The table `volumes` overrides the run's own. `stored` stands in for its table of samples."""
-    if stored is None:
-        stored = database.read(run, "samples")
-    errors = database.read(run, "errors")
-    given = _read_volumes(Path(volumes)) if volumes else _VOLUMES.empty_table()
+    """The `table` of `--samples` overrides that of `volumes` and the `pixel_size`, and these
+    override the run's own. `stored` stands in for its table of samples."""
+    if pixel_size is not None and not 0 < pixel_size < math.inf:
+        raise CodendError(f"--pixel-size is in micrometres and above 0, not {pixel_size:g}")
+    stored = _one_row_each(database, run, stored)
+    zone, errors = read_zone(timezone), database.read(run, "errors")
+    names = stored.select("sample, time").order("sample")
+    given = measured = SampleTable(GIVEN.empty_table(), GIVEN.empty_table().select(["sample"]))
+    if table:
+        given = read_sample_table(Path(table), names.to_arrow_table(), zone)
+    if volumes:
+        measured = read_volumes(Path(volumes), names.to_arrow_table())
+    if pixel_size is not None:
+        _warn_of_own_scales(stored, pixel_size)
     cut_short = database.query(
         f"SELECT DISTINCT sample FROM errors WHERE code IN {_CUT_SHORT} AND sample NOT NULL",
         errors=errors,
     )
+    volume = "coalesce(given.volume_ml, measured.volume_ml, stored.volume_ml)"
+    place = [f"coalesce(given.{name}, stored.{name}) AS {name}" for name in _POSITION]
+    # A sample's depths are replaced together, or a new depth could lie outside an old range.
+    has_depth = " OR ".join(f"given.{name} NOT NULL" for name in _DEPTHS)
+    place += [f"if({has_depth}, given.{name}, stored.{name}) AS {name}" for name in _DEPTHS]
     rows = database.query(
-        """SELECT sample, min(time) AS start, max(instrument) AS instrument,
-                  if(sample IN (FROM cut_short), NULL, coalesce(max(given), max(volume_ml)))
-                      AS volume_ml
-           FROM stored LEFT JOIN volumes USING (sample) GROUP BY sample""",
+        f"""SELECT * REPLACE (coalesce(depth_m, (depth_min_m + depth_max_m) / 2) AS depth_m) FROM (
+            SELECT sample, coalesce(given.time, stored.time) AS start, instrument,
+                   if(sample IN (FROM cut_short), NULL, {volume}) AS volume_ml, {", ".join(place)},
+                   coalesce(given.pixel_um, {pixel_size or "NULL"}::DOUBLE, stored.pixel_um)
+                       AS pixel_um,
+                   given.time AS given_time, stored.time AS stored_time
+            FROM stored LEFT JOIN given USING (sample) LEFT JOIN measured USING (sample))""",
         stored=stored,
-        volumes=given,
+        given=given.given,
+        measured=measured.given,
         cut_short=cut_short,
     )
-    rows = database.store(rows)
-    if volumes:
-        _check_sample_names(database, volumes, given, rows)
-    return Samples(run=run, rows=rows, cut_short=cut_short, errors=errors)
+    return Samples(
+        run=run,
+        rows=database.store(rows),
+        own=given.own,
+        corrects_times=given.given["time"].null_count < len(given.given),
+        cut_short=cut_short,
+        errors=errors,
+    )
+
+
+def _one_row_each(database: Database, run: Run, stored: Relation | None) -> Relation:
+    if stored is None:
+        stored = database.read(run, "samples", every_column=True)
+    numbers = [f"max({n if n in stored.columns else 'NULL::DOUBLE'}) AS {n}" for n in NUMBERS]
+    columns = f"sample, min(time) AS time, max(instrument) AS instrument, {', '.join(numbers)}"
+    return database.store(stored.aggregate(columns, "sample"))
+
+
+def _warn_of_own_scales(stored: Relation, pixel_size: float) -> None:
+    others = stored.filter(f"abs(pixel_um / {pixel_size} - 1) > 0.01")
+    if scales := first_column(others.select("pixel_um").distinct().order("pixel_um")):
+        own = listed(f"{scale:g}" for scale in scales)
+        log.warning("--pixel-size replaces the instrument's own scale of %s µm a pixel", own)
 
 
 def counting_key(by: str) -> str:
@@ -168,36 +226,3 @@ def _calendar(
         filled=filled,
         keys=keys,
     )
-
-
-def _read_volumes(path: Path) -> pa.Table:
-    table = read_table(path, ["sample", _VOLUME])
-    numbers = read_numbers(path, table, "volume_ml")
-    volumes: dict[str, float] = {}
-    for sample, volume in zip(table["sample"].to_pylist(), numbers, strict=True):
-        if volume is None:
-            continue
-        if volume <= 0:
-            raise CodendError(f"{path} gives {sample} a volume of {volume:g}: it must be above 0")
-        if volumes.setdefault(sample, volume) != volume:
-            raise CodendError(f"{path} gives {sample} two volumes: keep one")
-    if not volumes:
-        raise CodendError(f"{path} gives no volumes: fill in its volume_ml column")
-    return pa.table([list(volumes), list(volumes.values())], schema=_VOLUMES)
-
-
-def _check_sample_names(
-    database: Database, path: str | Path, given: pa.Table, samples: Relation
-) -> None:
-    unknown = first_column(
-        database.query(
-            "SELECT sample FROM volumes ANTI JOIN samples USING (sample) ORDER BY sample",
-            volumes=given,
-            samples=samples,
-        )
-    )
-    if len(unknown) == len(given):
-        names = first_column(samples.order("sample").limit(3))
-        raise CodendError(f"{path} names no sample of the run, such as {listed(names)}")
-    if unknown:
-        log.warning("%s names samples that the run lacks: %s", path, listed(unknown))

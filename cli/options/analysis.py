@@ -19,6 +19,10 @@ def _share_or_table(_context: click.Context, _option: click.Parameter, text: str
     return number / 100 if text.endswith("%") else number
 
 
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
 def share(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     if isinstance(number := _share_or_table(context, option, text), str):
         raise click.BadParameter("give a share, such as 0.2 or 20%")
@@ -28,9 +32,27 @@ def share(context: click.Context, option: click.Parameter, text: str | None) -> 
 _PERIODS = ["hour", "day", "week", "month", "year", "sample"]
 
 threshold = partial(click.option, "--threshold", callback=_share_or_table, metavar="NUMBER|TABLE")
-_by = partial(click.option, "--by", default="day", show_default=True, help="The period, in UTC.")
+_by = partial(click.option, "--by", default="day", show_default=True, help="The period.")
 by = _by(type=click.Choice(_PERIODS, case_sensitive=False))
 by_or_all = _by(type=click.Choice([*_PERIODS, "all"], case_sensitive=False))
+timezone = click.option(
+    "--timezone",
+    metavar="ZONE",
+    help="The clock that days go by: a name such as Europe/Zurich, or UTC+1. [default: UTC]",
+)
+samples = click.option(
+    "--samples",
+    type=PATH,
+    metavar="TABLE",
+    help="A table of sample and any of time, volume_ml, latitude, longitude, depth_m, pixel_um "
+    "and your own columns. It overrides the run's.",
+)
+pixel_size = click.option(
+    "--pixel-size",
+    type=_number,
+    metavar="MICROMETRES",
+    help="The width of a pixel, for the samples to which --samples gives no pixel_um.",
+)
 table = click.option(
     "-o", "--output", type=PATH, metavar="FILE", help="Write the table, as .csv or .parquet."
 )
