@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..analysis.inputs.chances import read_with_chances
 from ..analysis.inputs.database import Database, Relation, connect
-from ..analysis.inputs.periods import day_of, period_key
+from ..analysis.inputs.periods import Periods, day_of
 from ..analysis.inputs.predictions import no_images
 from ..engine.errors import CodendError
 from ..engine.store.checked import DRAWN, Draw
@@ -30,18 +30,25 @@ _CLASS_POWER = -0.125
 _GROUP = "stratum, label, day, level"
 
 
-def make_draw(run: Run, labelled: pa.Table, n: int, by: str | None, seed: int | None) -> Draw:
+def make_draw(
+    run: Run,
+    labelled: pa.Table,
+    n: int,
+    by: str | None,
+    seed: int | None,
+    timezone: str | None = None,
+) -> Draw:
     """`n` of the images that are not `labelled`, or all if there are fewer."""
     if not 1 <= n <= MAX_IMAGES:
         raise CodendError(f"a draw is of 1 to {MAX_IMAGES:,} images, not {n:,}")
     # A seed that is used again after more answers must not give the same numbers.
     random = np.random.default_rng(None if seed is None else [seed, len(labelled)])
     with connect() as database:
-        rows = _rows(database, run, labelled, by)
+        rows = _rows(database, run, labelled, Periods(by or "all", timezone))
         groups = _groups(database, rows)
         if (periods := len(groups.select("stratum").distinct())) > n:
             log.warning("%d images are too few for %d periods: they are drawn from all", n, periods)
-            rows = _rows(database, run, labelled, None)
+            rows = _rows(database, run, labelled, Periods("all"))
             groups = _groups(database, rows)
         if not periods:
             raise no_images(run)
@@ -57,11 +64,11 @@ def make_draw(run: Run, labelled: pa.Table, n: int, by: str | None, seed: int | 
     return Draw(images=pa.concat_tables(conform(part, DRAWN) for part in images), frame=frame)
 
 
-def _rows(database: Database, run: Run, labelled: pa.Table, by: str | None) -> Relation:
+def _rows(database: Database, run: Run, labelled: pa.Table, periods: Periods) -> Relation:
     rows = read_with_chances(database, run)
     return database.query(
         f"""SELECT id, {"digest" if "digest" in rows.columns else "NULL::BIGINT"} AS digest,
-                   {period_key(by or "all")} AS stratum, label, {day_of()} AS day,
+                   {periods.key()} AS stratum, label, {day_of()} AS day,
                    round(2 * log2(1 - least(chance_right, 1) + {_LEAST_DOUBT}))::INT AS level,
                    {"id NOT IN (FROM labelled)" if len(labelled) else "true"} AS is_open
             FROM predictions""",

@@ -46,6 +46,7 @@ def count(
     specimens: str | Path | Specimens | None = None,
     decide: str | None = None,
     precision: float | None = None,
+    timezone: str | None = None,
 ) -> Counts:
     """Count a run's images by class and by hour, day, week, month, year (all UTC), sample or all.
 
@@ -64,6 +65,7 @@ def count(
         specimens=specimens,
         decide=decide,
         precision=precision,
+        timezone=timezone,
     )
     return count_at_once(run, settings)
 

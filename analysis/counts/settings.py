@@ -26,6 +26,7 @@ class CountSettings:
     specimens: str | Path | Specimens | None = None
     decide: str | None = None
     precision: float | None = None
+    timezone: str | None = None
 
     @property
     def sums_scores(self) -> bool:

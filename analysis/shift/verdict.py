@@ -3,6 +3,7 @@
 import math
 import shlex
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Literal
 
 import numpy as np
@@ -43,6 +44,7 @@ class Estimate:
     high: float
     distrust: bool
     checked: int
+    start: date | None = None
 
     def in_words(self) -> str:
         labels = many(self.checked, "checked label") if self.checked else "no labels"
