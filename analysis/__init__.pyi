@@ -1,5 +1,6 @@
 from .comparison import compare as compare
 from .counts.counting import count as count
+from .counts.counting import size_spectra as size_spectra
 from .exchange import convert as convert
 from .report.page import write_report as write_report
 from .scoring.evaluation import evaluate as evaluate

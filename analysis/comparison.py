@@ -11,7 +11,7 @@ from ..engine.inference.agreement import Agreement
 from .inputs.columns import indices_of, with_column
 from .inputs.database import connect
 from .inputs.matching import Matching, Side, match
-from .inputs.periods import day_of, period_key, period_name
+from .inputs.periods import Periods, day_of
 from .inputs.predictions import Source, input_roots, read_predictions, respell
 from .inputs.stray_times import find_dates
 from .saving import save_table
@@ -42,7 +42,7 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of the images that both hold. The classes' series run along `periods`."""
+    """Of the images that both hold. The classes' series run along `periods`, with their `starts`."""
 
     agreement: Agreement
     bray_curtis: float
@@ -50,6 +50,7 @@ class Comparison:
     periods: list[str]
     classes: list[ClassChange]
     matching: Matching
+    starts: list[str | None]
 
     def table(self) -> pa.Table:
         """The two time series together: a row for each period and class."""
@@ -60,6 +61,7 @@ class Comparison:
                     "class": change.name,
                     "first": change.first_series[number],
                     "second": change.second_series[number],
+                    "start": self.starts[number],
                 }
                 for number, period in enumerate(self.periods)
                 for change in self.classes
@@ -83,8 +85,9 @@ class Comparison:
             save_table(self.table(), path)
 
 
-def compare(first: Source, second: Source, *, by: str = "day") -> Comparison:
+def compare(first: Source, second: Source, *, by: str = "day", timezone: str | None = None) -> Comparison:
     """Each is a run, a table of `id` and `label`, or Plankiformer's prediction text."""
+    periods = Periods(by, timezone)
     earlier, later = read_predictions(first), read_predictions(second)
     columns = "id, label, sample, time"
     with connect() as database:
@@ -96,7 +99,7 @@ def compare(first: Source, second: Source, *, by: str = "day") -> Comparison:
         )
         time = "coalesce(time, other.time)"
         tallies = database.query(
-            f"""SELECT {period_key(by, time)} AS period_key, {day_of(time)} AS day,
+            f"""SELECT {periods.key(time)} AS period_key, {day_of(time)} AS day,
                        label AS was, other.label AS became,
                        count(*) AS images, any_value(sample) AS example
                 FROM pairs GROUP BY ALL""",
@@ -104,13 +107,13 @@ def compare(first: Source, second: Source, *, by: str = "day") -> Comparison:
         )
         tallies = database.store(tallies)
         find_dates(tallies.select("day, example AS sample, images")).warn()
-        named = tallies.select(f"{period_name(by, 'period_key')} AS period, was, became, images")
+        named = tallies.select(f"{periods.name('period_key')} AS period, was, became, images")
         rows = named.to_arrow_table()
     rows = with_column(rows, "became", respell(rows["became"], earlier.classes))
-    return _summarise(rows, pairs.matching)
+    return _summarise(rows, pairs.matching, periods)
 
 
-def _summarise(rows: pa.Table, matching: Matching) -> Comparison:
+def _summarise(rows: pa.Table, matching: Matching, calendar: Periods) -> Comparison:
     """From the number of `images` of each `period` whose label `was` one and `became` another."""
     names = sorted({*rows["was"].unique().to_pylist(), *rows["became"].unique().to_pylist()})
     periods = sorted(rows["period"].unique().to_pylist())
@@ -141,6 +144,7 @@ def _summarise(rows: pa.Table, matching: Matching) -> Comparison:
         periods=periods,
         classes=sorted(changes, key=lambda change: -change.first - change.second),
         matching=matching,
+        starts=list(map(calendar.start, periods)),
     )
 
 

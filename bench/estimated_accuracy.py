@@ -35,7 +35,7 @@ class Nearness:
 
 
 def measure_nearness(run: Path, labels: Path) -> Nearness:
-    rows = join_labels(read_predictions(run), read_labels(labels), "day").rows
+    rows = join_labels(read_predictions(run), read_labels(labels)).rows
     periods, right = rows["period"].to_numpy(), rows["label"].to_numpy() == rows["truth"].to_numpy()
     days = [
         day

@@ -1,6 +1,7 @@
 """Counts by period and class, and their long and wide tables."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,19 @@ import pyarrow as pa
 from ...engine.errors import CodendError
 from ..inputs.stray_times import StrayTime
 from ..scoring.quantify import Estimate
+
+# What a rate is called, for each kind of effort.
+RATES = {"volume_ml": "per_ml", "hours": "per_hour", "effort": "per_effort"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Amounts:
+    """(periods, classes) `sums` of the measure that `column` names, NaN where they are unknown,
+    and the number of each one's images that are `unsized`."""
+
+    column: str
+    sums: Estimate
+    unsized: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +33,9 @@ class Counts:
     of the run has a volume, so that all slices of it get the same columns. A gap of years has no
     periods: `after_gap` marks the one that follows it. For reviewed counts, `labels_needed` is how
     many more would bring each to the precision that was asked for, and NaN where that is unknown.
+
+    `starts` has each period's `start` and, in a time zone, `start_utc`. With `groups` of samples, a
+    period comes once for each. `effort` has any `hours` and `effort`, and `amounts` any measure.
     """
 
     periods: list[str]
@@ -33,6 +50,30 @@ class Counts:
     after_gap: np.ndarray
     stray_times: list[StrayTime]
     labels_needed: np.ndarray | None = None
+    starts: dict[str, pa.Array] = field(default_factory=dict)
+    groups: dict[str, pa.Array] = field(default_factory=dict)
+    effort: dict[str, np.ndarray] = field(default_factory=dict)
+    amounts: Amounts | None = None
+
+    @property
+    def divisors(self) -> dict[str, np.ndarray]:
+        """Those of `RATES` that some period has."""
+        return ({"volume_ml": self.volume_ml} if self.with_volumes else {}) | self.effort
+
+    def of_classes(self, columns: Sequence[int]) -> "Counts":
+        def chosen(found: Estimate) -> Estimate:
+            return Estimate(**{name: values[:, columns] for name, values in vars(found).items()})
+
+        amounts, abstained, needed = self.amounts, self.abstained, self.labels_needed
+        return replace(
+            self,
+            classes=tuple(self.classes[column] for column in columns),
+            abundance=chosen(self.abundance),
+            abstained=None if abstained is None else abstained[:, columns],
+            labels_needed=None if needed is None else needed[:, columns],
+            amounts=amounts
+            and replace(amounts, sums=chosen(amounts.sums), unsized=amounts.unsized[:, columns]),
+        )
 
     def long(self) -> pa.Table:
         """A row for each period and class. Figures are null where nothing was sampled."""
@@ -45,32 +86,48 @@ class Counts:
         }
         if self.abstained is not None:
             figures["abstained"] = self.abstained.ravel()
-        if self.with_volumes:
-            volume = self.volume_ml[period]
-            figures["volume_ml"] = volume
-            figures["per_ml"] = figures["count"] / volume
-            figures["per_ml_low"] = figures["low"] / volume
-            figures["per_ml_high"] = figures["high"] / volume
+        for name, divisor in self.divisors.items():
+            figures[name] = divisor[period]
+            figures |= _with_interval(RATES[name], self.abundance, divisor[:, None])
+        if amounts := self.amounts:
+            figures |= _with_interval(amounts.column, amounts.sums)
+            for name, divisor in self.divisors.items():
+                rate = f"{amounts.column}_{RATES[name]}"
+                figures |= _with_interval(rate, amounts.sums, divisor[:, None])
+            figures["unsized"] = amounts.unsized.ravel()
         names = {
             "period": pa.array(self.periods, pa.string()).take(period),
             "class": pa.array(self.classes, pa.string()).take(label),
         }
-        return _table(names, figures, self.sampled[period])
+        table = _table(names, figures, self.sampled[period])
+        return _with_more(table, self.starts, self.groups, period)
 
     def wide(self, per_ml: bool = False) -> pa.Table:
-        """A row for each period, and a column for each class: its count, or its concentration."""
+        """A row for each period, and a column for each class: its count or its measure, or their
+        concentration. Programs take the last columns for the classes, so `starts` join them only
+        in a time zone."""
+        if per_ml and not self.with_volumes:
+            raise CodendError(
+                "no period has a known volume: give --volumes, --samples or --effort, "
+                "or count --by sample"
+            )
         figures = {self.unit: self.images}
         if self.abstained is not None:
             figures["abstained"] = self.abstained.sum(axis=1)
-        if self.with_volumes:
-            figures["volume_ml"] = self.volume_ml
-        elif per_ml:
-            raise CodendError("no period has a known volume: give --volumes TABLE, or --by sample")
-        reserved = "period", "sampled", self.unit, "abstained", "volume_ml"
-        for name, counts in zip(self.classes, self.abundance.count.T, strict=True):
+        figures |= self.divisors
+        starts = self.starts if "start_utc" in self.starts else {}
+        reserved = "period", "sampled", self.unit, "abstained", "volume_ml", *self.effort, *starts
+        found = self.amounts.sums if self.amounts else self.abundance
+        for name, counts in zip(self.classes, found.count.T, strict=True):
             column = f"class:{name}" if name in reserved else name
             figures[column] = counts / self.volume_ml if per_ml else counts
-        return _table({"period": pa.array(self.periods, pa.string())}, figures, self.sampled)
+        table = _table({"period": pa.array(self.periods, pa.string())}, figures, self.sampled)
+        return _with_more(table, starts, self.groups, np.arange(len(table)))
+
+
+def _with_interval(name: str, found: Estimate, per: np.ndarray | int = 1) -> dict[str, np.ndarray]:
+    figures = {name: found.count, f"{name}_low": found.low, f"{name}_high": found.high}
+    return {column: (values / per).ravel() for column, values in figures.items()}
 
 
 def _table(
@@ -80,3 +137,12 @@ def _table(
         name: pa.array(values, mask=~sampled | np.isnan(values)) for name, values in figures.items()
     }
     return pa.table({**names, "sampled": sampled, **columns})
+
+
+def _with_more(
+    table: pa.Table, starts: dict[str, pa.Array], groups: dict[str, pa.Array], period: np.ndarray
+) -> pa.Table:
+    for name, values in [*starts.items(), *groups.items()]:
+        column = f"sample:{name}" if name in table.column_names else name
+        table = table.append_column(column, values.take(period))
+    return table

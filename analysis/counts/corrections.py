@@ -4,14 +4,14 @@
 
 The last two are weighted sums over the errors in the draws. Each has a gamma interval (Fay and
 Feuer 1997), which allows for an error that was not drawn, and the two are joined in quadrature.
+Biovolume and carbon are corrected alike, with each image's amount in place of 1.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaincinv
 
-from ..scoring.quantify import Estimate
+from ..scoring.quantify import Estimate, gamma_quantile
 
 _TAIL = 0.025
 # The part of one more error, of the usual weight, that an upper limit imagines, as Jeffreys' does.
@@ -49,6 +49,21 @@ class Checks:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """The amounts of a `population`, and the sum of the `squares` of its unchecked ones.
+
+    Each of the `Checks` has an amount `as_predicted` and one `as_checked`. `typical` (classes,) is
+    that of an image which the model has missed.
+    """
+
+    population: Population
+    squares: np.ndarray
+    as_predicted: np.ndarray
+    as_checked: np.ndarray
+    typical: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Flow:
     """Errors into or out of each class: those that the draws `find` beyond themselves, with their
     `variance`, less those `picked` by hand since. The person was unsure of `doubt` more."""
@@ -62,12 +77,17 @@ class _Flow:
     def left(self) -> np.ndarray:
         return (self.find - self.picked).clip(0)
 
-    def margins(self, usual: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Below and above `left`, if the labels' weights were `scale` times what they are."""
+    def margins(
+        self, usual: np.ndarray, scale: np.ndarray, size: np.ndarray | int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Below and above `left`, if the labels' weights were `scale` times what they are.
+
+        `size` is the amount of the error that the upper limit imagines.
+        """
         usual, variance = usual * scale, self.variance * scale
-        low = _gamma(self.find, variance, _TAIL)
-        imagined = _IMAGINED * usual
-        high = _gamma(self.find + imagined, variance + imagined * (usual + 1), 1 - _TAIL)
+        low = gamma_quantile(self.find, variance, _TAIL)
+        imagined = _IMAGINED * usual * size
+        high = gamma_quantile(self.find + imagined, variance + imagined * (usual + 1) * size, 1 - _TAIL)
         below = self.left - (low - self.picked).clip(0)
         return below.clip(0), ((high - self.picked).clip(0) - self.left).clip(0)
 
@@ -84,6 +104,7 @@ class Correction:
         confused[checks.predicted[wrong], checks.truth[wrong]] = 1
         self._out = self._flow(checks.predicted, wrong, doubt=unsure)
         self._in = self._flow(checks.truth, wrong, doubt=unsure @ confused)
+        self._confused = confused
 
         asked = sure & checks.drawn & (checks.weight > 0)
         self.answers = np.bincount(checks.period[asked], minlength=periods)[:, None]
@@ -116,34 +137,69 @@ class Correction:
             needed = np.where(enough, np.minimum(needed, more), needed)
         return np.where((now.count > 0) & ((self.answers > 0) | (needed == 0)), needed, np.nan)
 
+    def amounts(self, sizes: Sizes) -> Estimate:
+        """Where no answered draw stands for some images, nothing bounds the amount from above."""
+        checks, population = self._checks, sizes.population
+        sure = checks.truth >= 0
+        wrong = sure & (checks.truth != checks.predicted)
+        wrong |= sure & (sizes.as_checked != sizes.as_predicted)  # merged classes of two laws
+        unsure = self._sum(checks.predicted, checks.weight * sizes.as_predicted, ~sure)
+        doubt = np.maximum(self._in.doubt * sizes.typical, unsure @ self._confused)
+        out = self._flow(checks.predicted, wrong, unsure, sizes.as_predicted)
+        into = self._flow(checks.truth, wrong, doubt, sizes.as_checked)
+        unchecked = population.unchecked
+        raw = unchecked - out.left + into.left
+        largest = sizes.squares / unchecked.clip(1e-300)
+        scale = np.ones(self._open.shape)
+        below, above = self._margins(out, into, unchecked, scale, largest, sizes.typical)
+        amount = np.where(self._open > 0, raw.clip(0), 0)
+        low = np.where(self.answers > 0, raw - below - population.blind, 0).clip(0, amount)
+        is_blind = (self.answers == 0) | (self._population.blind.sum(axis=1, keepdims=True) >= 0.5)
+        high = np.where(is_blind, np.nan, np.maximum(raw + above, amount))
+        high = np.where(self._open > 0, high, 0)
+        checked = population.checked
+        return Estimate(count=checked + amount, low=checked + low, high=checked + high)
+
+    def _margins(
+        self,
+        out: _Flow,
+        into: _Flow,
+        unchecked: np.ndarray,
+        scale: np.ndarray,
+        size_out: np.ndarray | int = 1,
+        size_in: np.ndarray | int = 1,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Below and above the estimate, before any blind images."""
+        fewer_out, more_out = out.margins(self._usual_out, scale, size_out)
+        fewer_in, more_in = into.margins(self._usual_in, scale, size_in)
+        # Neither can take away more than is there.
+        more_out = np.minimum(more_out, (unchecked - out.left).clip(0))
+        fewer_out = np.maximum(fewer_out, out.left - unchecked)
+        return np.hypot(more_out, fewer_in) + out.doubt, np.hypot(fewer_out, more_in) + into.doubt
+
     def _estimate(self, scale: np.ndarray, blind: bool = True) -> Estimate:
         checked, unchecked = self._population.checked, self._population.unchecked
         raw = unchecked - self._out.left + self._in.left
         count = np.where(raw.clip(0).any(axis=1, keepdims=True), raw.clip(0), unchecked)
         count = count * self._open / count.sum(axis=1, keepdims=True).clip(1e-300)
 
-        fewer_out, more_out = self._out.margins(self._usual_out, scale)
-        fewer_in, more_in = self._in.margins(self._usual_in, scale)
-        # Neither can take away more than is there.
-        more_out = np.minimum(more_out, (unchecked - self._out.left).clip(0))
-        fewer_out = np.maximum(fewer_out, self._out.left - unchecked)
+        below, above = self._margins(self._out, self._in, unchecked, scale)
         unseen = self._population.blind * blind
-        low = raw - np.hypot(more_out, fewer_in) - self._out.doubt - unseen
-        high = raw + np.hypot(fewer_out, more_in) + self._in.doubt
-        high += unseen.sum(axis=1, keepdims=True) - unseen
+        low = raw - below - unseen
+        high = raw + above + unseen.sum(axis=1, keepdims=True) - unseen
         low = np.where(self.answers > 0, low, 0).clip(0, count)
         high = np.where(self.answers > 0, high, np.inf).clip(count, self._open.clip(count))
         return Estimate(count=checked + count, low=checked + low, high=checked + high)
 
-    def _flow(self, column: np.ndarray, wrong: np.ndarray, doubt: np.ndarray) -> _Flow:
-        checks, others = self._checks, self._checks.weight - 1
+    def _flow(self, column: np.ndarray, wrong: np.ndarray, doubt: np.ndarray, size: np.ndarray | int = 1) -> _Flow:
+        checks, others = self._checks, (self._checks.weight - 1) * size
         # By successive differences: a draw that is spread evenly measures a run of errors well.
         order = np.flatnonzero(wrong)[np.argsort(checks.turn[wrong])]
         first, second = order[:-1], order[1:]
         alike = (column[first] == column[second]) & (checks.period[first] == checks.period[second])
         alike &= checks.turn[second] - checks.turn[first] == 1
-        variance = checks.variance.copy()
-        variance[second] -= alike * np.sqrt(checks.variance[first] * checks.variance[second])
+        variance = checks.variance * size**2
+        variance[second] -= alike * np.sqrt(variance[first] * variance[second])
         return _Flow(
             find=self._sum(column, others.clip(0), wrong),
             variance=self._sum(column, variance, wrong),
@@ -162,11 +218,3 @@ def _usual_weight(
 ) -> np.ndarray:
     """How many others an error among the `unchecked` would have stood for, had it been drawn."""
     return np.maximum(variance / weight.clip(1e-300), unchecked / answers.clip(1))
-
-
-def _gamma(mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
-    """A quantile of the gamma distribution with these moments."""
-    quantile, varies = mean.copy(), (mean > 0) & (variance > 0)
-    scale = variance[varies] / mean[varies]
-    quantile[varies] = scale * gammaincinv(mean[varies] / scale, share)
-    return quantile

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...engine.bundle.taxonomy import carries_taxonomy
 from ...engine.labels.specimens import Specimens, read_specimens
 from ...engine.store.checked import UNSURE
 from ...engine.store.rows import level_column
@@ -19,6 +20,8 @@ from ..inputs.database import Database, Relation
 from ..inputs.predictions import warn_if_fast
 from ..scoring.ranks import ClassTree
 from ..scoring.specimen_answers import DEFAULT_RULE, image_rows, specimen_rows
+from .carbon import carbon_laws
+from .measures import Measure
 from .settings import CountSettings
 
 log = logging.getLogger(__name__)
@@ -61,10 +64,24 @@ class Labelling:
             self.mapping |= self._tree.names_of(names[len(run.classes) :], settings.rank)
         self.classes = tuple(dict.fromkeys([*self.classes, *names]))
 
+    def measure(self) -> Measure | None:
+        settings, tree = self._settings, self._tree
+        if settings.measure != "carbon":
+            return Measure("biovolume") if settings.needs_sizes else None
+        if not tree and (settings.taxonomy or carries_taxonomy(self._run.path)):
+            tree = ClassTree.of(self._run, settings.taxonomy)
+        lineages = dict(zip(tree.names(), tree.stops, strict=False)) if tree else {}
+        taxa = {
+            name: [*(taxon.name for taxon in lineages.get(name, ())[::-1]), self.mapping.get(name, name)]
+            for name in self.classes
+        }
+        return Measure("carbon", carbon_laws(settings.carbon, taxa))
+
     def read(self, database: Database) -> CountedRows:
-        samples = database.read(self._run, "samples")
+        samples = database.read(self._run, "samples", every_column=True)
         relabels = self._specimens or self._level or self._settings.back_off is not None
-        answers, labels = database.read(self._run), self._labels
+        answers = database.read(self._run, every_column=self._settings.needs_sizes)
+        labels = self._labels
         if relabels and self._run.predictions().count_rows():
             answers = database.store_pieces(self._relabelled())
             if self._specimens:
@@ -79,11 +96,12 @@ class Labelling:
         columns = ["id", "sample", "time", "raw_confidence"]
         if settings.sums_scores:
             columns.append("scores")
+        sizes = ["biovolume_px"] if settings.needs_sizes else []
         if self._specimens:
             columns.append("images")
             pieces = specimen_rows(run, self._specimens, settings.decide or DEFAULT_RULE)
         else:
-            pieces = image_rows(run)
+            pieces = image_rows(run, sizes)
         for rows in pieces:
             if self._level:  # any class of the level's taxon stands for it
                 label = indices_of(rows[level_column(self._level)], run.levels[self._level])
@@ -92,14 +110,16 @@ class Labelling:
             if self._tree and settings.back_off is not None:
                 scores = scores_of(rows, len(run.classes))
                 label = self._tree.back_off(scores, label, settings.back_off)
-            yield rows.select(columns).append_column("label", pa.array(self.classes).take(label))
+            kept = rows.select(columns + sizes)
+            yield kept.append_column("label", pa.array(self.classes).take(label))
 
 
 def _own_level(run: Run, settings: CountSettings) -> str | None:
     """The rank, if the run's model has a classifier for it whose answers can serve."""
     if settings.rank is None or fold(settings.rank) not in run.levels:
         return None
-    if settings.counts_every_label and settings.back_off is None and not settings.taxonomy:
+    needs_classes = settings.back_off is not None or settings.taxonomy or settings.measure == "carbon"
+    if settings.counts_every_label and not needs_classes:
         return fold(settings.rank)
     log.info("With these options the %s comes from the deepest level's answers", settings.rank)
     return None

@@ -1,10 +1,12 @@
 """Abundances over time: `codend counts`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ...engine.errors import CodendError
 from ...engine.labels.specimens import Specimens
@@ -12,20 +14,25 @@ from ...engine.store.run import Run
 from ...engine.wording import many
 from ..inputs.checked_images import CheckedImages
 from ..inputs.class_tables import ClassMerger, Superclasses, Thresholds, read_thresholds
-from ..inputs.database import connect
+from ..inputs.database import Database, Relation, connect
+from ..inputs.effort import read_effort
 from ..inputs.periods import UNDATED
 from ..inputs.predictions import as_run, listed, no_images, warn_if_fast, warn_if_incomplete
-from ..inputs.sampling_effort import read_samples, sampled_periods
-from ..inputs.stray_times import find_dates
-from ..inputs.survey import weigh
+from ..inputs.sampling_effort import Samples, read_samples
+from ..inputs.stray_times import RunDates, find_dates
+from ..inputs.survey import Survey, weigh
 from ..scoring.quantify import ADJUSTED, Rates, estimate
 from ..scoring.ranks import TaxonomySource
 from ..scoring.reference import EXPORT_CURE, held_out_answers
-from .abundances import Counts
-from .counted_rows import Labelling
+from . import spectra
+from .abundances import RATES, Counts
+from .calendar import Calendar, make_calendar, with_effort
+from .counted_rows import CountedRows, Labelling
+from .groups import group_samples
+from .measures import SUMS, Weighing, warn_of_unsized, with_biovolume
 from .reviewed import Corrector, require_labels
 from .settings import REVIEWED, CountSettings
-from .sums import sum_by_period, sum_by_sample
+from .sums import PeriodSums, SampleSums, sum_by_period, sum_by_sample
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +54,18 @@ def count(
     decide: str | None = None,
     precision: float | None = None,
     timezone: str | None = None,
+    samples: str | Path | None = None,
+    effort: str | Path | None = None,
+    measure: str = "count",
+    pixel_size: float | None = None,
+    carbon: str | Path | None = None,
+    taxa: str | Sequence[str] = (),
 ) -> Counts:
-    """Count a run's images by class and by hour, day, week, month, year (all UTC), sample or all.
+    """Count a run's images by class and by hour, day, week, month, year, sample or all.
 
-    `method` is cc, ac, pcc, pac or reviewed. Images at or below the `threshold` are counted apart.
-    The rest are the command's flags.
+    `by` may also name columns of `samples`, as in "month,station". `method` is cc, ac, pcc, pac or
+    reviewed, and `measure` is count, biovolume or carbon. Images at or below the `threshold` are
+    counted apart. The rest are the command's flags.
     """
     settings = CountSettings(
         by=by,
@@ -66,8 +80,22 @@ def count(
         decide=decide,
         precision=precision,
         timezone=timezone,
+        samples=samples,
+        effort=effort,
+        measure=measure,
+        pixel_size=pixel_size,
+        carbon=carbon,
+        taxa=taxa,
     )
     return count_at_once(run, settings)
+
+
+def size_spectra(run: str | Path | Run, **options: Any) -> pa.Table:
+    """A row for each period and bin of biovolume, for all classes together or for the `taxa`.
+
+    The `options` are those of `count`.
+    """
+    return spectra.spectrum_table(count_at_once(run, CountSettings(spectrum=True, **options)))
 
 
 def count_at_once(run: str | Path | Run, settings: CountSettings) -> Counts:
@@ -81,83 +109,162 @@ def count_in_slices(
     """Some periods at a time, since a million samples by class outgrow memory."""
     run = as_run(run)
     settings.check()
-    checked = CheckedImages(run)
-    survey = weigh(checked) if settings.method == REVIEWED else None
+    with connect() as database:
+        census = _Census(database, run, settings)
+        rows = census.calendar.rows
+        size = len(rows) if whole else max(_SLICE_CELLS // len(census.sums.classes), 1)
+        for part in sum_by_period(database, census.sums, rows, size):
+            yield census.counts(part)
+
+
+class _Census:
+    """One pass over a run, and all else that turns a slice of its `sums` into `Counts`."""
+
+    def __init__(self, database: Database, run: Run, settings: CountSettings) -> None:
+        self._database, self._run, self._settings = database, run, settings
+        checked = CheckedImages(run)
+        survey = weigh(checked) if settings.method == REVIEWED else None
+        labels = _usable_labels(checked, survey, settings.method)
+        self._labelling = labelling = Labelling(run, settings, labels, checked.classes(labels))
+        self._thresholds = read_thresholds(settings.threshold, run.classes)
+        self._effort = settings.effort and read_effort(Path(settings.effort), settings.periods.zone)
+        self._merger = ClassMerger.of(labelling.classes, labelling.mapping)
+        self._shown = self._merger.choose(settings.taxa)
+        self._rates = None
+        if settings.method in ADJUSTED:
+            self._rates = _held_out_rates(run, settings.method, self._thresholds, labelling.mapping)
+        if settings.sums_scores:
+            warn_if_fast(run, settings.method.upper())
+        elif self._thresholds is not None:
+            warn_if_fast(run, "abstention")
+
+        rows = labelling.read(database)
+        self._groups = group_samples(database, self._read_samples(rows), settings.columns)
+        samples, measure = self._groups.samples, labelling.measure()
+        answers = rows.answers
+        if measure:
+            answers = measure.of(database, with_biovolume(database, answers, samples))
+        self.sums = self._sum(answers, samples)
+        starts = samples.rows.select("sample, start AS time")
+        self._dates = find_dates(self.sums.rows, starts, labelling.unit)
+        self._dates.warn()
+        self.calendar = self._make_calendar(samples, self._dates)
+
+        if settings.spectrum:
+            self._merger = ClassMerger.of(spectra.BINS, {})
+            self._shown = spectra.occupied_bins(self.sums)
+        self._weighing = measure and Weighing(measure, self.sums, self._merger)
+        if self._weighing:
+            warn_of_unsized(samples, self._weighing.sized, self._weighing.images)
+            self._weighing.warn_of_laws(self._shown)
+        self._corrector = survey and Corrector(
+            database, survey, rows.labels, self.sums, samples, self.calendar, self._weighing
+        )
+        if self._corrector:
+            self._corrector.warn_of_gaps()
+
+    def counts(self, part: PeriodSums) -> Counts:
+        merger, precision = self._merger, self._settings.precision
+        needed = corrected = None
+        if self._corrector:
+            correction = self._corrector.correction(part, merger)
+            abundance = correction.estimate()
+            needed = correction.labels_needed(precision) if precision else None
+            corrected = self._corrector.amounts(correction, part, merger)
+        else:
+            abundance = estimate(merger.add_up(part.votes), self._rates)
+        rows = self.calendar.rows[part.span]
+        efforts = {name: rows[name].to_numpy() for name in RATES if name in rows.column_names}
+        volumes = self.calendar.rows["volume_ml"]
+        counts = Counts(
+            periods=rows["period"].to_pylist(),
+            classes=merger.names,
+            sampled=rows["sampled"].to_numpy(),
+            images=part.images.sum(axis=1),
+            volume_ml=efforts.pop("volume_ml"),
+            abundance=abundance,
+            abstained=None if self._thresholds is None else merger.add_up(part.images - part.kept),
+            unit=self._labelling.unit,
+            with_volumes=volumes.null_count < len(volumes),
+            after_gap=rows["after_gap"].to_numpy(),
+            stray_times=self._dates.strays,
+            labels_needed=needed,
+            starts=self.calendar.starts(part.span),
+            groups=self._groups.columns(rows["sample_group"].to_numpy()),
+            effort=efforts,
+            amounts=self._weighing and self._weighing.amounts(part, corrected),
+        )
+        if self._settings.periods.by != "sample":
+            _warn_of_undated(counts)
+        return counts.of_classes(self._shown)
+
+    def _read_samples(self, rows: CountedRows) -> Samples:
+        settings = self._settings
+        samples = read_samples(
+            self._database,
+            self._run,
+            settings.volumes,
+            stored=rows.samples,
+            table=settings.samples,
+            pixel_size=settings.pixel_size,
+            timezone=settings.timezone,
+        )
+        samples.warn_of_losses()
+        return samples
+
+    def _sum(self, answers: Relation, samples: Samples) -> SampleSums:
+        settings, classes = self._settings, self._labelling.classes
+        if settings.spectrum:
+            chosen = np.flatnonzero(np.isin(self._merger.into, self._shown))
+            answers = spectra.in_bins(self._database, answers, [classes[c] for c in chosen])
+            if not settings.taxa:
+                log.info("The spectrum is of every class, dirt too: --taxa chooses among them")
+        return sum_by_sample(
+            self._database,
+            answers,
+            samples,
+            periods=settings.periods,
+            classes=spectra.BINS if settings.spectrum else classes,
+            thresholds=self._thresholds,
+            with_scores=settings.sums_scores,
+            more=SUMS if settings.needs_sizes else {},
+        )
+
+    def _make_calendar(self, samples: Samples, dates: RunDates) -> Calendar:
+        database, settings, effort = self._database, self._settings, self._effort or None
+        with_images = database.store(self.sums.rows.select("key, sample").distinct())
+        calendar = make_calendar(
+            database, samples, with_images, settings.periods, dates.ranges, effort
+        )
+        if not calendar.rows["sampled"].to_numpy().any():
+            raise no_images(self._run)
+        if effort:
+            images = samples.retimed(database, database.read(self._run))
+            calendar = with_effort(database, calendar, effort, images)
+        warn_if_incomplete(self._run)
+        sampled = calendar.rows.filter(calendar.rows["sampled"])
+        unknown = sampled["volume_ml"].null_count
+        if unknown and (settings.volumes or unknown < len(sampled)):
+            log.warning(
+                "No concentration for %s: a %s is of unknown volume, or spans several periods",
+                many(unknown, "period"),
+                "row of the effort" if effort and "volume_ml" in effort.amounts else "sample",
+            )
+        return calendar
+
+
+def _usable_labels(checked: CheckedImages, survey: Survey | None, method: str) -> pa.Table:
     if survey:
-        require_labels(run, survey)
-    labels = survey.labels if survey else checked.labels()
-    if settings.method in ADJUSTED and len(labels):
+        require_labels(checked.run, survey)
+        return survey.labels
+    labels = checked.labels()
+    if method in ADJUSTED and len(labels):
         log.warning(
             "%s adjusts the model's own answers, and uses no checked label: try --method reviewed",
-            settings.method.upper(),
+            method.upper(),
         )
-        labels = labels[:0]
-    labelling = Labelling(run, settings, labels, checked.classes(labels))
-    thresholds = read_thresholds(settings.threshold, run.classes)
-    merger = ClassMerger.of(labelling.classes, labelling.mapping)
-    rates = None
-    if settings.method in ADJUSTED:
-        rates = _held_out_rates(run, settings.method, thresholds, labelling.mapping)
-    if settings.sums_scores:
-        warn_if_fast(run, settings.method.upper())
-    elif thresholds is not None:
-        warn_if_fast(run, "abstention")
-
-    with connect() as database:
-        rows = labelling.read(database)
-        samples = read_samples(database, run, settings.volumes, stored=rows.samples)
-        samples.warn_of_losses()
-        sums = sum_by_sample(
-            database,
-            rows.answers,
-            samples,
-            by=settings.by,
-            classes=labelling.classes,
-            thresholds=thresholds,
-            with_scores=settings.sums_scores,
-        )
-        dates = find_dates(sums.rows, rows.samples, labelling.unit)
-        dates.warn()
-        with_images = database.store(sums.rows.select("key, sample").distinct())
-        periods = sampled_periods(database, samples, with_images, settings.by, dates.ranges)
-        sampled, volume_ml = periods["sampled"].to_numpy(), periods["volume_ml"].to_numpy()
-        if not sampled.any():
-            raise no_images(run)
-        warn_if_incomplete(run)
-        has_volume = np.isfinite(volume_ml[sampled])
-        _warn_of_volumes(has_volume, given=bool(settings.volumes))
-
-        corrector = survey and Corrector(database, survey, rows.labels, sums, samples)
-        if corrector:
-            corrector.warn_of_gaps()
-        size = len(periods) if whole else max(_SLICE_CELLS // len(labelling.classes), 1)
-        for part in sum_by_period(database, sums, periods["period"], size):
-            names, needed = periods["period"][part.span].to_pylist(), None
-            if corrector:
-                correction = corrector.correction(names, part, merger)
-                abundance = correction.estimate()
-                needed = (
-                    correction.labels_needed(settings.precision) if settings.precision else None
-                )
-            else:
-                abundance = estimate(merger.add_up(part.votes), rates)
-            counts = Counts(
-                periods=names,
-                classes=merger.names,
-                sampled=sampled[part.span],
-                images=part.images.sum(axis=1),
-                volume_ml=volume_ml[part.span],
-                abundance=abundance,
-                abstained=None if thresholds is None else merger.add_up(part.images - part.kept),
-                unit=labelling.unit,
-                with_volumes=bool(has_volume.any()),
-                after_gap=periods["after_gap"][part.span].to_numpy(),
-                stray_times=dates.strays,
-                labels_needed=needed,
-            )
-            if settings.by != "sample":
-                _warn_of_undated(counts)
-            yield counts
+        return labels[:0]
+    return labels
 
 
 def _held_out_rates(
@@ -178,15 +285,7 @@ def _held_out_rates(
     return rates
 
 
-def _warn_of_volumes(has_volume: np.ndarray, given: bool) -> None:
-    if (given or has_volume.any()) and not has_volume.all():
-        log.warning(
-            "No concentration for %s: a sample is of unknown volume, or spans several periods",
-            many(int((~has_volume).sum()), "period"),
-        )
-
-
 def _warn_of_undated(counts: Counts) -> None:
-    if counts.periods[-1] == UNDATED and counts.images[-1]:
-        undated = f"{counts.images[-1]:,} {counts.unit}"
+    if images := counts.images[np.array(counts.periods) == UNDATED].sum():
+        undated = f"{images:,} {counts.unit}"
         log.warning("%s have no time and count as %s: try --by sample", undated, UNDATED)

@@ -13,12 +13,14 @@ from ...engine.store.run import Run
 from ...engine.wording import many
 from ..inputs.class_tables import ClassMerger
 from ..inputs.columns import indices_of
-from ..inputs.database import Database, Relation, first_column
-from ..inputs.periods import period_name
+from ..inputs.database import Database
 from ..inputs.sampling_effort import Samples, counting_key
 from ..inputs.survey import Survey
-from .corrections import Checks, Correction, Population
-from .sums import PeriodSums, SampleSums
+from ..scoring.quantify import Estimate
+from .calendar import Calendar
+from .corrections import Checks, Correction, Population, Sizes
+from .measures import Measure, Weighing
+from .sums import PeriodSums, SampleSums, numbered
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +35,45 @@ class Corrector:
         labels: pa.Table,
         sums: SampleSums,
         samples: Samples,
+        calendar: Calendar,
+        weighing: Weighing | None = None,
     ) -> None:
-        self._classes = sums.classes
+        self._classes, self._weighing = sums.classes, weighing
+        self._database, self._by, self._pending = database, sums.periods.by, survey.pending
+        cells, periods = numbered(calendar.rows), sums.periods
+        if weighing:
+            labels = _with_amounts(database, labels, samples, weighing.measure)
         self._labels = database.query(
-            f"""SELECT labels.*, {period_name(sums.by, counting_key(sums.by))} AS period
-                FROM labels LEFT JOIN samples USING (sample)""",
-            labels=labels,
+            f"""SELECT labels.*, number FROM labels LEFT JOIN samples USING (sample) JOIN cells
+                ON period = {periods.name(counting_key(periods))}
+                   AND cells.sample_group = coalesce(samples.sample_group, -1)""",
+            labels=samples.retimed(database, database.from_table(labels)),
             samples=samples.rows,
+            cells=cells,
         ).to_arrow_table()
-        self._blind = database.store(blind_images(database, sums.rows, survey.blind, sums.by))
-        self._database, self._sums, self._pending = database, sums, survey.pending
+        amount = "sum(amount - checked_amount)" if weighing else "0"
+        unchecked = sums.rows.aggregate(
+            f"""key, sample_group, run_day, label, sum(images - checked) AS images,
+                coalesce({amount}, 0) AS amount"""
+        )
+        self._unchecked = database.store(
+            database.query(
+                f"""SELECT unchecked.*, number FROM unchecked JOIN cells
+                    ON period = {periods.name("key")} AND cells.sample_group = unchecked.sample_group
+                    WHERE images > 0""",
+                unchecked=unchecked,
+                cells=cells,
+            )
+        )
+        # The unchecked images that no draw stands for.
+        self._blind = database.query(
+            """SELECT number, own.label, sum(images * share) AS images, sum(amount * share) AS amount
+               FROM own JOIN blind
+               ON run_day IS NOT DISTINCT FROM blind.day::DATE AND own.label = blind.label
+               GROUP BY ALL""",
+            own=self._unchecked,
+            blind=survey.blind,
+        ).to_arrow_table()
 
     def warn_of_gaps(self) -> None:
         if self._pending:
@@ -50,7 +81,7 @@ class Corrector:
                 "No answer yet for %s. The counts are fair only if none was skipped for its looks",
                 many(self._pending, "drawn image"),
             )
-        if blind := round(first_column(self._blind.sum("images"))[0] or 0):
+        if blind := round(self._blind["images"].to_numpy().sum()):
             log.warning(
                 "No answered draw stands for %s, which could be of any class: %s",
                 many(blind, "image"),
@@ -62,53 +93,90 @@ class Corrector:
                 "counts. A further draw takes them in fully",
                 many(late, "label"),
             )
-        by = self._sums.by
         undrawn = self._database.query(
-            f"""SELECT {period_name(by, "key")} FROM sums WHERE checked < images
-                EXCEPT SELECT period FROM labels WHERE drawn EXCEPT SELECT period FROM blind""",
-            sums=self._sums.rows,
+            """SELECT number FROM unchecked
+               EXCEPT SELECT number FROM labels WHERE drawn EXCEPT SELECT number FROM blind""",
+            unchecked=self._unchecked,
             labels=self._labels,
             blind=self._blind,
         )
         if periods := len(undrawn):
             log.warning(
                 "Uncorrected, with no drawn image: %s. Draw with --by, or count by longer periods",
-                many(periods, by),
+                many(periods, "group" if self._by == "all" else self._by),
             )
 
-    def correction(self, periods: list[str], sums: PeriodSums, merger: ClassMerger) -> Correction:
-        blind = self._database.query(
-            "SELECT number, label, images FROM blind JOIN periods USING (period)",
-            blind=self._blind,
-            periods=pa.table({"period": periods, "number": np.arange(len(periods))}),
-        ).to_arrow_table()
-        unseen = np.zeros(sums.images.shape)
-        cells = blind["number"].to_numpy(), indices_of(blind["label"], self._classes)
-        unseen[cells] = blind["images"].to_numpy()
+    def correction(self, sums: PeriodSums, merger: ClassMerger) -> Correction:
         population = Population(
             checked=merger.add_up(sums.checked),
             unchecked=merger.add_up(sums.images - sums.checked),
-            blind=merger.add_up(unseen),
+            blind=merger.add_up(self._blind_in(sums, "images")),
         )
-        period = indices_of(self._labels["period"], periods)
-        checks = checks_of(self._labels.filter(period >= 0), period[period >= 0], self._classes)
+        labels = _within(self._labels, sums.span)
+        checks = checks_of(labels, labels["number"].to_numpy() - sums.span.start, self._classes)
         truth = np.append(merger.into, -1)[checks.truth]
         return Correction(
             population, replace(checks, predicted=merger.into[checks.predicted], truth=truth)
         )
 
+    def amounts(
+        self, correction: Correction, sums: PeriodSums, merger: ClassMerger
+    ) -> Estimate | None:
+        """The corrected biovolume or carbon, if either was asked for."""
+        if not (weighing := self._weighing):
+            return None
+        totals, labels = weighing.totals(sums), _within(self._labels, sums.span)
 
-def blind_images(database: Database, sums: Relation, blind: pa.Table, by: str) -> Relation:
-    """`period`, `label` and the number of unchecked `images` that no draw stands for."""
-    return database.query(
-        f"""SELECT {period_name(by, "key")} AS period, sums.label,
-                   sum((images - checked) * share) AS images
-            FROM sums JOIN blind
-            ON sums.day IS NOT DISTINCT FROM blind.day::DATE AND sums.label = blind.label
-            GROUP BY ALL""",
-        sums=sums,
-        blind=blind,
+        def amount_as(column: str) -> np.ndarray:
+            mean = np.append(weighing.mean[merger.into], 0)[indices_of(labels[column], self._classes)]
+            amounts = labels[f"as_{column}"].to_numpy()
+            return np.where(np.isnan(amounts), mean, amounts)
+
+        population = Population(
+            checked=totals["checked_amount"],
+            unchecked=(totals["amount"] - totals["checked_amount"]).clip(0),
+            blind=merger.add_up(self._blind_in(sums, "amount")),
+        )
+        sizes = Sizes(
+            population=population,
+            squares=(totals["squares"] - totals["checked_squares"]).clip(0),
+            as_predicted=amount_as("predicted"),
+            as_checked=amount_as("label"),
+            typical=weighing.typical,
+        )
+        return correction.amounts(sizes)
+
+    def _blind_in(self, sums: PeriodSums, column: str) -> np.ndarray:
+        blind, unseen = _within(self._blind, sums.span), np.zeros(sums.images.shape)
+        period = blind["number"].to_numpy() - sums.span.start
+        unseen[period, indices_of(blind["label"], self._classes)] = blind[column].to_numpy()
+        return unseen
+
+
+def _within(rows: pa.Table, span: slice) -> pa.Table:
+    return rows.filter((pc.field("number") >= span.start) & (pc.field("number") < span.stop))
+
+
+def _with_amounts(
+    database: Database, labels: pa.Table, samples: Samples, measure: Measure
+) -> pa.Table:
+    """Adds each image's amount `as_predicted`, and `as_label`: by the person's class."""
+    sizes = database.query(
+        """SELECT digest, any_value(biovolume_px) AS biovolume_px
+           FROM images SEMI JOIN labels USING (digest) GROUP BY digest""",
+        images=database.read(samples.run, every_column=True),
+        labels=labels.select(["digest"]),
     )
+    rows = database.query(
+        """SELECT labels.*, biovolume_px * pixel_um ** 3 AS biovolume_um3
+           FROM labels LEFT JOIN sizes USING (digest) LEFT JOIN samples USING (sample)""",
+        labels=labels,
+        sizes=sizes,
+        samples=samples.rows,
+    )
+    for column in ("predicted", "label"):
+        rows = measure.of(database, rows, column).select(f"* RENAME (amount AS as_{column})")
+    return rows.to_arrow_table()
 
 
 def checks_of(labels: pa.Table, period: np.ndarray, classes: Sequence[str]) -> Checks:

@@ -1,16 +1,20 @@
 """The flags of `codend counts`, and which of them go together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...engine.errors import CodendError
 from ...engine.labels.specimens import Specimens
+from ...engine.tables import fold
 from ..inputs.class_tables import Superclasses, Thresholds
+from ..inputs.periods import PERIODS, Periods
 from ..scoring.quantify import ADJUSTED, METHODS, PROBABILISTIC
 from ..scoring.ranks import TaxonomySource, check_back_off
 from ..scoring.specimen_answers import check_rule
 
 REVIEWED = "reviewed"
+MEASURES = ("count", "biovolume", "carbon")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,34 @@ class CountSettings:
     decide: str | None = None
     precision: float | None = None
     timezone: str | None = None
+    samples: str | Path | None = None
+    effort: str | Path | None = None
+    measure: str = "count"
+    pixel_size: float | None = None
+    carbon: str | Path | None = None
+    taxa: str | Sequence[str] = ()
+    spectrum: bool = False
+
+    @property
+    def periods(self) -> Periods:
+        """The period among the words of `by`, or else the whole run."""
+        periods = [word for word in self._words if word in PERIODS]
+        if len(periods) > 1 or not self._words:
+            raise CodendError(f"--by takes one period and any columns of --samples, not {self.by}")
+        return Periods(periods[0] if periods else "all", self.timezone)
+
+    @property
+    def columns(self) -> list[str]:
+        """The other words of `by`, which samples are grouped by."""
+        return [word for word in self._words if word not in PERIODS]
+
+    @property
+    def _words(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(fold, self.by.split(",")))))
+
+    @property
+    def needs_sizes(self) -> bool:
+        return self.measure != "count" or self.spectrum
 
     @property
     def sums_scores(self) -> bool:
@@ -57,11 +89,31 @@ class CountSettings:
             raise CodendError("--superclasses cannot be combined with --rank or --back-off")
         if self.back_off is not None and not self.counts_every_label:
             raise CodendError("--back-off cannot be combined with --threshold or --method")
-        if self.taxonomy and not self.needs_taxonomy:
+        if self.taxonomy and not self.needs_taxonomy and self.measure != "carbon":
             raise CodendError("--taxonomy changes no count by itself: give --rank or --back-off")
         if self.decide and self.specimens is None:
             raise CodendError("--decide is for the images of a specimen: give --specimens")
         if self.specimens and self.method in ADJUSTED:
             raise CodendError(
                 f"{self.method.upper()}'s rates are for images, not specimens: use cc"
+            )
+        if self.effort and (self.columns or self.periods.by == "sample"):
+            raise CodendError("--effort is by time: for samples, give volume_ml in --samples")
+        self._check_sizes()
+
+    def _check_sizes(self) -> None:
+        if self.measure not in MEASURES:
+            raise CodendError(f"the measures are {', '.join(MEASURES)}, not {self.measure}")
+        if self.carbon and self.measure != "carbon":
+            raise CodendError("--carbon is the table for --measure carbon: give that too")
+        if self.pixel_size is not None and not self.needs_sizes:
+            raise CodendError("--pixel-size changes no count: give --measure or --spectrum")
+        if self.needs_sizes and self.specimens:
+            raise CodendError("sizes are of images, not of specimens: leave out --specimens")
+        if self.spectrum and (self.measure == "carbon" or not self.counts_every_label):
+            raise CodendError("--spectrum is of biovolume, and takes no --method or --threshold")
+        if self.needs_sizes and self.method not in ("cc", REVIEWED):
+            raise CodendError(
+                f"{self.method.upper()} shares images out among classes whatever their size, "
+                f"which would distort {self.measure}: use --method cc or reviewed"
             )

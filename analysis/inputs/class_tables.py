@@ -1,5 +1,6 @@
 """Tables that say something of each class: its superclass, or its abstention threshold."""
 
+import difflib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -43,6 +44,19 @@ class ClassMerger:
         targets = [superclasses.get(name, name) for name in classes]
         index = {name: number for number, name in enumerate(dict.fromkeys(targets))}
         return cls(names=tuple(index), into=np.array([index[name] for name in targets], np.int64))
+
+    def choose(self, taxa: str | Sequence[str]) -> list[int]:
+        """The places of these merged classes, which commas may part, or with none of them all."""
+        places = {fold(name): place for place, name in enumerate(self.names)}
+        places |= {name: place for place, name in enumerate(self.names)}
+        chosen = []
+        for words in [taxa] if isinstance(taxa, str) else taxa:
+            for name in [words] if fold(words) in places else filter(str.strip, words.split(",")):
+                if fold(name) not in places:
+                    close = difflib.get_close_matches(name, self.names, 5) or self.names
+                    raise CodendError(f"no class is called {name.strip()}: try {listed(close)}")
+                chosen.append(places.get(name, places[fold(name)]))
+        return list(dict.fromkeys(chosen or range(len(self.names))))
 
     def add_up(self, values: np.ndarray) -> np.ndarray:
         """(..., classes) to (..., merged classes)."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...engine.errors import CodendError
 from .columns import with_column
 from .database import Database, Relation, connect, first_column, quoted
-from .periods import period_name
+from .periods import DAYS, Periods
 from .predictions import Predictions, input_roots, listed, respell
 
 log = logging.getLogger(__name__)
@@ -129,10 +129,10 @@ def _unmatched(database: Database, side: Side, paired_ids: Relation, matched: in
 
 
 def join_labels(
-    predictions: Predictions, labels: pa.Table, by: str = "day", columns: Sequence[str] = ()
+    predictions: Predictions, labels: pa.Table, periods: Periods = DAYS, columns: Sequence[str] = ()
 ) -> LabelledRows:
     """The labelled images, with any further `columns` of the predictions."""
-    period = period_name(by)
+    period = periods.name()
     cell = "coalesce(nullif(other.cell, ''), period)" if "cell" in labels.column_names else "period"
     wanted = ["id", "other.label AS truth", "label", f"{period} AS period", f"{cell} AS cell"]
     wanted += ["other.id AS truth_id", *map(quoted, columns)]

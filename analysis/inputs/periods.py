@@ -1,7 +1,7 @@
 """Hours, days, weeks, months, years, samples and the whole run, as SQL, in any time zone."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
 
 from ...engine.errors import CodendError
@@ -79,16 +79,26 @@ class Periods:
         """The first instant of the period with this name, on the local clock."""
         if self.by in TIMELESS or name == UNDATED:
             return None
-        clock = datetime.fromisoformat(name.removesuffix(REPEATED) + _FIRST_DAY[self.by])
-        clock = clock.replace(tzinfo=self.zone, fold=name.endswith(REPEATED))
-        return clock.astimezone(UTC).astimezone(self.zone)  # the clocks may have skipped midnight
+        return first_instant(self.by, name, self.zone)
 
-    def start(self, name: str) -> date | datetime | None:
-        """For a table: a local date or, for an hour, a local time, which has no zone because
-        pandas reads no column of mixed offsets."""
-        if not (begins := self.begins(name)):
-            return None
-        return begins.replace(tzinfo=None) if self.by == "hour" else begins.date()
+    def start(self, name: str) -> str | None:
+        """For a table: the local date or, for an hour, time, as `clock_text`."""
+        text = clock_text(self.begins(name))
+        return text if self.by == "hour" or not text else text[:10]
+
+
+DAYS = Periods()
+
+
+def first_instant(by: str, name: str, zone: tzinfo) -> datetime:
+    clock = datetime.fromisoformat(name.removesuffix(REPEATED) + _FIRST_DAY[by])
+    clock = clock.replace(tzinfo=zone, fold=name.endswith(REPEATED))
+    return clock.astimezone(UTC).astimezone(zone)  # the clocks may have skipped midnight
+
+
+def clock_text(moment: datetime | None) -> str | None:
+    """With no T, at which R stops reading, and no offset, as pandas refuses a mix of them."""
+    return moment and moment.replace(tzinfo=None).isoformat(" ", "seconds")
 
 
 def utc(time: str) -> str:

@@ -14,7 +14,7 @@ from ...engine.sources import ecotaxa
 from ...engine.store.run import Run
 from ...engine.wording import many
 from .database import Database, Relation, first_column
-from .periods import TIMELESS, period_key, period_name
+from .periods import TIMELESS, Periods, period_key, period_name
 from .predictions import listed
 from .sample_table import GIVEN, NUMBERS, SampleTable, read_sample_table, read_volumes
 from .stray_times import DateRange
@@ -136,14 +136,14 @@ def _warn_of_own_scales(stored: Relation, pixel_size: float) -> None:
         log.warning("--pixel-size replaces the instrument's own scale of %s µm a pixel", own)
 
 
-def counting_key(by: str) -> str:
+def counting_key(periods: Periods) -> str:
     """SQL for an image's period, in a join with `Samples.rows`.
 
     A volume cannot be split, so the first hour of a sample that has one counts at its start.
     A longer sample keeps its images' own times, and has no concentration where it spans periods.
     """
     early = "time IS NULL OR epoch_us(time) - epoch_us(start) BETWEEN 0 AND 3600000000"
-    return period_key(by, f"if(volume_ml IS NOT NULL AND ({early}), start, time)")
+    return periods.key(f"if(volume_ml IS NOT NULL AND ({early}), start, time)")
 
 
 def empty_samples(database: Database, samples: Samples, with_images: Relation) -> Relation:

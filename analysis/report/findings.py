@@ -15,6 +15,7 @@ from ...engine.store.summary import Summary
 from ..counts.abundances import Counts
 from ..counts.counting import count_at_once
 from ..counts.settings import CountSettings
+from ..inputs.periods import Periods
 from ..inputs.predictions import read_labels
 from ..inputs.sampling_effort import Samples
 from ..inputs.stray_times import RunDates
@@ -39,6 +40,7 @@ class Findings:
 
     run: Run
     by: str
+    timezone: str | None
     summary: Summary
     trust: Trust
     counts: Counts
@@ -77,13 +79,15 @@ def gather_findings(
                 decide=[settings.decide] if settings.decide else [],
                 back_off=settings.back_off,
                 by="day" if by_specimen else settings.by,
+                timezone=settings.timezone,
                 superclasses=settings.superclasses,
             )
     findings = Findings(
         run=run,
         by=settings.by,
+        timezone=settings.timezone,
         summary=summary,
-        trust=estimate_accuracy(run, by=settings.by),
+        trust=estimate_accuracy(run, by=settings.by, timezone=settings.timezone),
         counts=counts,
         taxa=taxa,
         reviewed=gather_reviewed(run),
@@ -100,17 +104,17 @@ def gather_findings(
 
 def _with_shift(findings: Findings, reference_run: Run | None, truth: pa.Table | None) -> Findings:
     """As much as can be measured, and the cause of what cannot."""
-    run, by = findings.run, findings.by
+    run, periods = findings.run, Periods(findings.by, findings.timezone)
     try:
         reference = load_reference(run, reference_run)
-        shift = shift_by_period(run, reference, by, Alarm(), findings.trust)
+        shift = shift_by_period(run, reference, periods, Alarm(), findings.trust)
         confidences, _ = np.histogram(reference.held_out["confidence"], CONFIDENCE_BINS, (0, 1))
         findings = replace(findings, shift=shift, reference_confidences=confidences)
         if truth is None:
             return findings
         # Classes need true labels on both sides, which only the model's own reference has.
         own = load_reference(run) if reference_run else reference
-        shift = with_diagnosis(shift, run, truth, reference=own, by=by)
+        shift = with_diagnosis(shift, run, truth, reference=own, periods=periods)
         if reference_run:  # the periods' distances are then not on the cells' scale
             shift = replace(shift, forecast=None)
         return replace(findings, shift=shift)

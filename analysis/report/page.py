@@ -11,6 +11,7 @@ from ...engine.store.run import Run
 from ...engine.wording import many
 from ..counts.settings import CountSettings
 from ..inputs.class_tables import Superclasses
+from ..inputs.periods import Periods
 from ..inputs.predictions import as_run
 from ..saving import check_output
 from ..scoring.metrics import METRIC_NAMES
@@ -36,6 +37,8 @@ def write_report(
     back_off: float | None = None,
     specimens: str | Path | None = None,
     decide: str | None = None,
+    timezone: str | None = None,
+    effort: str | Path | None = None,
 ) -> list[Notice]:
     """Write one HTML page that needs no network, and return what it says needs attention.
 
@@ -43,7 +46,9 @@ def write_report(
     """
     check_output(Path(output), ".html", ".htm")
     settings = CountSettings(
-        by=by,
+        by=Periods(by, timezone).by,
+        timezone=timezone,
+        effort=effort,
         superclasses=superclasses,
         volumes=volumes,
         rank=rank,

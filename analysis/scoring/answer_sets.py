@@ -20,6 +20,7 @@ from ...engine.store.run import Run
 from ...engine.tables import PARTS
 from ..inputs.columns import rows_by
 from ..inputs.matching import Matching, join_labels
+from ..inputs.periods import Periods
 from ..inputs.predictions import (
     Predictions,
     Source,
@@ -89,7 +90,7 @@ def read_answer_splits(
     *,
     specimens: Specimens | None,
     rules: Sequence[str],
-    by: str,
+    periods: Periods,
 ) -> list[AnswerSplit]:
     """A run's specimens make one set of answers for each of the `rules`."""
     rules = list(dict.fromkeys(rules))
@@ -114,7 +115,7 @@ def read_answer_splits(
         for answers in parts:
             columns = _further_columns(answers.predictions, run)
             for split, truth in _truths_for(answers.split or repeat, truths, name).items():
-                joined = join_labels(answers.predictions, truth, by, columns)
+                joined = join_labels(answers.predictions, truth, periods, columns)
                 rows, fair_sample = joined.rows, None
                 if not specimens and len(truths) == 1:
                     rows, fair_sample = labels.weighted(rows, run)

@@ -12,6 +12,7 @@ from ...engine.store.run import Run
 from ..inputs.class_tables import Superclasses, read_superclasses
 from ..inputs.columns import NO_ANSWER, rows_by
 from ..inputs.matching import LabelledRows, Matching, join_labels
+from ..inputs.periods import Periods
 from ..inputs.predictions import Source, read_labels, read_predictions, warn_if_fast
 from .fairness import Truth
 from .labelled_answers import LabelledAnswers
@@ -125,6 +126,7 @@ def evaluate(
     labels: Source,
     *,
     by: str = "day",
+    timezone: str | None = None,
     superclasses: Superclasses | None = None,
     reference: Source | None = None,
     reference_labels: str | Path | pa.Table | None = None,
@@ -138,7 +140,7 @@ def evaluate(
     source, given = read_predictions(predictions), Truth.of(labels)
     truth = read_labels(given.labels)
     columns = ["raw_confidence", "scores"] if source.run else []
-    joined = join_labels(source, truth, by, columns)
+    joined = join_labels(source, truth, Periods(by, timezone), columns)
     rows, fair_sample = given.weighted(joined.rows, source.run)
     return evaluate_joined(
         replace(joined, rows=rows),

@@ -17,6 +17,7 @@ from ...engine.store.rows import level_column
 from ..inputs.class_tables import Superclasses
 from ..inputs.columns import NO_ANSWER, indices_of, scores_of, with_column
 from ..inputs.matching import LabelledRows
+from ..inputs.periods import Periods
 from ..inputs.predictions import Source, warn_if_fast
 from .answer_sets import AnswerSplit, Named, read_answer_splits
 from .evaluation import Evaluation, evaluate_joined
@@ -104,6 +105,7 @@ def side_by_side(
     decide: Sequence[str] = (),
     back_off: float | None = None,
     by: str = "day",
+    timezone: str | None = None,
     superclasses: Superclasses | None = None,
     reference: Source | None = None,
     reference_labels: str | Path | pa.Table | None = None,
@@ -121,7 +123,7 @@ def side_by_side(
     taxonomy = None if taxonomy is None else read_taxonomy(taxonomy)
     truth = Truth.of(labels)
     splits = read_answer_splits(
-        answers, truth, specimens=specimens, rules=decide or [DEFAULT_RULE], by=by
+        answers, truth, specimens=specimens, rules=decide or [DEFAULT_RULE], periods=Periods(by, timezone)
     )
     if reference is not None and (specimens or back_off is not None):
         raise CodendError("--reference cannot be combined with --specimens or --back-off")

@@ -82,6 +82,24 @@ def estimate(sums: np.ndarray, rates: Rates | None = None) -> Estimate:
     return counted if rates is None else _adjusted(counted, rates)
 
 
+def sum_interval(total: np.ndarray, squares: np.ndarray, typical: np.ndarray) -> Estimate:
+    """For a sum of amounts over a Poisson number of images, from the sum of their `squares`.
+
+    It is Fay and Feuer's gamma interval, with one more image of a `typical` amount in the upper
+    limit. With equal amounts it is the exact Poisson interval.
+    """
+    high = gamma_quantile(total + typical, squares + typical**2, 1 - _TAIL)
+    return Estimate(count=total, low=gamma_quantile(total, squares, _TAIL), high=high)
+
+
+def gamma_quantile(mean: np.ndarray, variance: np.ndarray, share: float) -> np.ndarray:
+    """Of the gamma distribution with these moments."""
+    quantile, varies = mean.copy(), (mean > 0) & (variance > 0)
+    scale = variance[varies] / mean[varies]
+    quantile[varies] = scale * gammaincinv(mean[varies] / scale, share)
+    return quantile
+
+
 def _with_poisson_interval(sums: np.ndarray) -> Estimate:
     distinct, inverse = np.unique(sums, return_inverse=True)  # whole counts repeat a great deal
     low = np.nan_to_num(gammaincinv(distinct, _TAIL))[inverse].reshape(sums.shape)

@@ -29,9 +29,9 @@ def check_rule(rule: str) -> None:
         raise CodendError(f"a specimen is decided by {' or '.join(RULES)}, not by {rule}")
 
 
-def image_rows(run: Run) -> Iterator[pa.Table]:
-    """The columns that a decision needs, a bounded number of rows at a time."""
-    columns = [*_COLUMNS, *map(level_column, run.levels)]
+def image_rows(run: Run, more: Sequence[str] = ()) -> Iterator[pa.Table]:
+    """The columns that a decision needs, and any `more`, a bounded number of rows at a time."""
+    columns = [*_COLUMNS, *map(level_column, run.levels), *more]
     for batch in batches_of(run, columns, _BATCH_ROWS):
         yield pa.Table.from_batches([batch])
 

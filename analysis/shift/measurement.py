@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ...engine.store.run import Run
 from ..inputs.matching import join_labels
+from ..inputs.periods import Periods
 from ..inputs.predictions import (
     as_run,
     read_labels,
@@ -54,6 +55,7 @@ class Shift:
                 own = forecasts.get(period.period)
                 row |= _estimate_columns("estimated_f1_drop", own.f1 if own else None)
                 row |= _estimate_columns("estimated_accuracy_drop", own.accuracy if own else None)
+            row["start"] = row.pop("start")  # last, where it moves no other column
             rows.append(row)
         return pa.Table.from_pylist(rows)
 
@@ -78,6 +80,7 @@ def measure_shift(
     distance: str = "hellinger",
     own_scale: bool = False,
     min_accuracy: float = MIN_ACCURACY,
+    timezone: str | None = None,
 ) -> Shift:
     """Estimate each period's accuracy, and measure it against the model's training images, or
     against the run `reference`.
@@ -86,6 +89,7 @@ def measure_shift(
     labelled images, by `reference_labels` or else `labels`. The rest are the command's flags.
     """
     run, alarm = as_run(run), Alarm(level=level, min_distance=min_distance)
+    periods = Periods(by, timezone)
     truth = None if labels is None else read_labels(labels)
     other_truth = truth if reference_labels is None else read_labels(reference_labels)
     other_run = None if reference is None else as_run(reference)
@@ -93,16 +97,16 @@ def measure_shift(
     warn_if_incomplete(run)
     warn_if_fast(run, "mean confidence")
     warn_of_stray_times(run)
-    trust = estimate_accuracy(run, by=by, min_accuracy=min_accuracy)
-    shift = shift_by_period(run, reference_images, by, alarm, trust)
+    trust = estimate_accuracy(run, by=by, min_accuracy=min_accuracy, timezone=timezone)
+    shift = shift_by_period(run, reference_images, periods, alarm, trust)
     if truth is None:
         return shift
     return with_diagnosis(
-        shift, run, truth, reference=reference_images, by=by, distance=distance, own_scale=own_scale
+        shift, run, truth, reference=reference_images, periods=periods, distance=distance, own_scale=own_scale
     )
 
 
-def shift_by_period(run: Run, reference: Reference, by: str, alarm: Alarm, trust: Trust) -> Shift:
+def shift_by_period(run: Run, reference: Reference, periods: Periods, alarm: Alarm, trust: Trust) -> Shift:
     """All that needs no labels."""
     confidences = reference.held_out["confidence"].to_numpy()
     return Shift(
@@ -112,7 +116,7 @@ def shift_by_period(run: Run, reference: Reference, by: str, alarm: Alarm, trust
         confidence=float(confidences.mean()) if len(confidences) else None,
         level=alarm.level,
         min_distance=alarm.min_distance,
-        periods=measure_periods(run, reference, by, alarm, trust.periods),
+        periods=measure_periods(run, reference, periods, alarm, trust.periods),
     )
 
 
@@ -122,12 +126,12 @@ def with_diagnosis(
     labels: pa.Table,
     *,
     reference: Reference,
-    by: str,
+    periods: Periods,
     distance: str = "hellinger",
     own_scale: bool = False,
 ) -> Shift:
     """With the diagnosis of the labelled images, and a forecast for the periods that have none."""
-    joined = join_labels(read_predictions(run), labels, by, MEASURES)
+    joined = join_labels(read_predictions(run), labels, periods, MEASURES)
     diagnosis = diagnose(joined, run.classes, reference, distance=distance, own_scale=own_scale)
     cells = {cell.cell for cell in diagnosis.cells}
     pairs = joined.rows.group_by(["cell", "period"]).aggregate([]).to_pylist()

@@ -13,7 +13,7 @@ from ...kernels.columns import DESCRIPTORS
 from ...kernels.histogram import grouped_histogram, hellinger, histogram
 from ..inputs.columns import indices_of
 from ..inputs.database import connect
-from ..inputs.periods import period_name
+from ..inputs.periods import Periods
 from ..scoring.reference import Reference, labelled
 from .alarm import MIN_HELD_OUT, MIN_IMAGES, Alarm
 from .verdict import Estimate
@@ -56,19 +56,20 @@ class Period:
     estimated_accuracy_high: float
     distrust: bool
     checked: int
+    start: str | None = None
 
     def moved_in_words(self) -> str:
         return ", ".join(f"{move.descriptor} {move.direction}" for move in self.moved)
 
 
 def measure_periods(
-    run: Run, reference: Reference, by: str, alarm: Alarm, estimates: list[Estimate]
+    run: Run, reference: Reference, periods: Periods, alarm: Alarm, estimates: list[Estimate]
 ) -> list[Period]:
     """Every period of `estimates`, in order: a run in progress may have more by now."""
     trust = {estimate.period: estimate for estimate in estimates}
     expected = _ReferenceHistograms(reference, run.classes)
     with connect() as database:
-        columns = f"{period_name(by)} AS period, label, confidence, {', '.join(DESCRIPTORS)}"
+        columns = f"{periods.name()} AS period, label, confidence, {', '.join(DESCRIPTORS)}"
         rows = database.read(run).select(columns)
         totals = rows.aggregate("period, count(*) AS images, avg(confidence) AS confidence")
         totals = totals.order("period").to_arrow_table().to_pydict()
@@ -101,6 +102,7 @@ def measure_periods(
             estimated_accuracy_high=trust[name].high,
             distrust=trust[name].distrust,
             checked=trust[name].checked,
+            start=periods.start(name),
         )
         for name, confidence, threshold in zip(
             totals["period"], totals["confidence"], thresholds, strict=True

@@ -3,7 +3,6 @@
 import math
 import shlex
 from dataclasses import dataclass, replace
-from datetime import date
 from typing import Literal
 
 import numpy as np
@@ -44,7 +43,7 @@ class Estimate:
     high: float
     distrust: bool
     checked: int
-    start: date | None = None
+    start: str | None = None
 
     def in_words(self) -> str:
         labels = many(self.checked, "checked label") if self.checked else "no labels"

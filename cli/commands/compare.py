@@ -11,6 +11,7 @@ from ..render.console import print_json
 @click.argument("first", type=general.PATH)
 @click.argument("second", type=general.PATH)
 @analysis.by
+@analysis.timezone
 @click.option(
     "-o",
     "--output",
@@ -19,7 +20,7 @@ from ..render.console import print_json
     help="Write the two time series together, as .csv or .parquet, or drawn as .svg.",
 )
 @general.as_json
-def compare(first: Path, second: Path, by: str, output: Path | None, as_json: bool) -> None:
+def compare(first: Path, second: Path, by: str, timezone: str | None, output: Path | None, as_json: bool) -> None:
     """Show what a second classification of the same images changed.
 
     Each is a run, a table of id and label, or Plankiformer's prediction text.
@@ -33,7 +34,7 @@ def compare(first: Path, second: Path, by: str, output: Path | None, as_json: bo
 
     if output:
         check_output(output, ".csv", ".parquet", ".svg", read=(first, second))
-    found = comparison.compare(first, second, by=by)
+    found = comparison.compare(first, second, by=by, timezone=timezone)
     if output:
         found.save(output)
     if as_json:

@@ -10,7 +10,27 @@ from ..render.console import print_json
 
 @click.command()
 @click.argument("run", type=general.PATH)
-@analysis.by_or_all
+@analysis.by_or_columns
+@analysis.timezone
+@click.option(
+    "--measure",
+    type=click.Choice(["count", "biovolume", "carbon"], case_sensitive=False),
+    default="count",
+    show_default=True,
+    help="Also sum the images' biovolume in µm³, or their carbon in pg.",
+)
+@analysis.pixel_size
+@click.option(
+    "--carbon",
+    type=general.PATH,
+    metavar="TABLE",
+    help="A table of taxon and its law (protist or diatom), or its log_a and b. "
+    "[default: common protists]",
+)
+@click.option("--spectrum", is_flag=True, help="Count by doubling bins of biovolume, not by class.")
+@click.option(
+    "--taxa", multiple=True, metavar="NAME,...", help="Only these classes, in this order."
+)
 @click.option(
     "--method",
     type=click.Choice(["cc", "ac", "pcc", "pac", "reviewed"], case_sensitive=False),
@@ -34,7 +54,9 @@ from ..render.console import print_json
 @analysis.back_off
 @analysis.specimens()
 @analysis.decide()
+@analysis.samples
 @analysis.volumes
+@analysis.effort
 @click.option("--wide", is_flag=True, help="A column for each class, without intervals.")
 @click.option("--per-ml", is_flag=True, help="As --wide, with concentrations for counts.")
 @analysis.table
@@ -55,8 +77,11 @@ def counts(
     from ...analysis.counts.advice import Advice
     from ...analysis.counts.counting import count_in_slices
     from ...analysis.counts.settings import CountSettings
+    from ...analysis.counts.spectra import spectrum_table
     from ...analysis.saving import check_output, save_slices, write_csv
 
+    if settings["spectrum"] and (wide or per_ml):
+        raise click.UsageError("--spectrum has no wide form: leave out --wide and --per-ml")
     if output:
         check_output(output, ".csv", ".parquet", read=(run, *settings.values()))
     advice = None
@@ -66,7 +91,10 @@ def counts(
     slices = count_in_slices(run, CountSettings(**settings))
     if advice:
         slices = map(advice.note, slices)
-    tables = (found.wide(per_ml) if wide or per_ml else found.long() for found in slices)
+    if settings["spectrum"]:
+        tables = map(spectrum_table, slices)
+    else:
+        tables = (found.wide(per_ml) if wide or per_ml else found.long() for found in slices)
     if as_json:
         tables = list(tables)
     if output:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ..options import general
+from ..options import analysis, general
 from ..render.console import print_json
 
 
@@ -14,6 +14,7 @@ from ..render.console import print_json
     type=click.Choice(["day", "week", "month", "year", "sample"], case_sensitive=False),
     help="Give each period an equal part, so that its own counts can be corrected.",
 )
+@analysis.timezone
 @click.option("--seed", type=click.IntRange(min=0), metavar="S", help="For a repeatable draw.")
 @click.option(
     "--pending", is_flag=True, help="Draw nothing new: write the drawn images that have no answer."
@@ -31,6 +32,7 @@ def draw(
     run: Path,
     images: int | None,
     by: str | None,
+    timezone: str | None,
     seed: int | None,
     pending: bool,
     output: Path | None,
@@ -55,7 +57,7 @@ def draw(
     if output:
         check_destination(review, output, ".zip")
     earlier = review.pending()
-    drawn = earlier if images is None else review.draw(images, by, seed)
+    drawn = earlier if images is None else review.draw(images, by, seed, timezone)
     if not pending:
         click.echo(f"Drew {len(drawn):,} images.", err=True)
         if len(earlier):

@@ -41,6 +41,7 @@ def _checked_run() -> Path:
 @analysis.specimens()
 @analysis.decide(multiple=True)
 @analysis.by
+@analysis.timezone
 @analysis.superclasses
 @click.option(
     "--reference",

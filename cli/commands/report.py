@@ -19,6 +19,7 @@ from ..render.tables import print_attention
     help="The page.",
 )
 @analysis.by
+@analysis.timezone
 @analysis.labels()
 @analysis.reference_run
 @analysis.superclasses
@@ -28,6 +29,7 @@ from ..render.tables import print_attention
 @analysis.specimens()
 @analysis.decide()
 @analysis.volumes
+@analysis.effort
 def report(run: Path, output: Path, **settings: Any) -> None:
     """Write one HTML page on a run: a verdict, accuracy, abundances, shift and a gallery.
 

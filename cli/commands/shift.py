@@ -11,6 +11,7 @@ from ..render.shift import print_shift
 @click.command()
 @click.argument("run", type=general.PATH)
 @analysis.by
+@analysis.timezone
 @click.option(
     "--min-accuracy",
     type=click.FloatRange(0, 1),

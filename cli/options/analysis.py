@@ -29,12 +29,21 @@ def share(context: click.Context, option: click.Parameter, text: str | None) -> 
     return number
 
 
+class _ChoiceOrColumns(click.Choice):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Only the run and `--samples` can tell whether a word is a column."""
+        return value.lower()
+
+
 _PERIODS = ["hour", "day", "week", "month", "year", "sample"]
 
 threshold = partial(click.option, "--threshold", callback=_share_or_table, metavar="NUMBER|TABLE")
 _by = partial(click.option, "--by", default="day", show_default=True, help="The period.")
 by = _by(type=click.Choice(_PERIODS, case_sensitive=False))
-by_or_all = _by(type=click.Choice([*_PERIODS, "all"], case_sensitive=False))
+by_or_columns = _by(
+    type=_ChoiceOrColumns([*_PERIODS, "all"], case_sensitive=False),
+    help="The period, or columns of the samples, or both: month,station.",
+)
 timezone = click.option(
     "--timezone",
     metavar="ZONE",
@@ -78,6 +87,12 @@ volumes = click.option(
     type=PATH,
     metavar="TABLE",
     help="A table of sample and volume_ml, for concentrations.",
+)
+effort = click.option(
+    "--effort",
+    type=PATH,
+    metavar="TABLE",
+    help="When a free-running camera was on: start and end, or period, with any volume_ml or hours.",
 )
 labels = partial(
     click.option,

@@ -1,0 +1,192 @@
+"""The periods that a table of counts has rows for, and how much was looked at in each."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+
+from ...engine.wording import many
+from ..inputs.columns import with_column
+from ..inputs.database import Database, Relation
+from ..inputs.effort import MINUTE, Effort
+from ..inputs.periods import TIMELESS, Periods, clock_text
+from ..inputs.sampling_effort import Samples, empty_samples
+from ..inputs.stray_times import DateRange
+
+log = logging.getLogger(__name__)
+
+_DAY = 86_400  # seconds
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """`rows` are in order, and have `period`, the number of a `sample_group`, `sampled`,
+    `volume_ml`, `after_gap` and any `hours` and `effort`. `after_gap` marks a jump of years."""
+
+    periods: Periods
+    rows: pa.Table
+
+    def starts(self, span: slice) -> dict[str, pa.Array]:
+        """As ISO text: `start` on the local clock and, in a time zone, `start_utc`."""
+        rows, zone = self.rows[span], self.periods.zone
+        if self.periods.by in TIMELESS:
+            seconds = rows["first_sample"].to_pylist()
+            instants = [None if s is None else datetime.fromtimestamp(s, zone) for s in seconds]
+            local = list(map(clock_text, instants))
+        else:
+            names = rows["period"].to_pylist()
+            instants = list(map(self.periods.begins, names))
+            local = list(map(self.periods.start, names))
+        starts = {"start": local}
+        if self.periods.timezone:
+            starts["start_utc"] = [one and f"{clock_text(one.astimezone(UTC))}Z" for one in instants]
+        return {name: pa.array(texts, pa.string()) for name, texts in starts.items()}
+
+
+def make_calendar(
+    database: Database,
+    samples: Samples,
+    with_images: Relation,
+    periods: Periods,
+    date_ranges: Sequence[DateRange],
+    effort: Effort | None = None,
+) -> Calendar:
+    """`with_images` has each pair of a period's `key` and a `sample` that has images, once.
+
+    Periods with no sample are filled in within each of the `date_ranges`, but not between them.
+    """
+    is_timeless = periods.by in TIMELESS
+    counted = "true" if is_timeless else "start IS NOT NULL OR volume_ml IS NOT NULL"
+    visits = database.query(
+        f"""SELECT key, sample, true AS sampled, true AS has_images FROM with_images UNION ALL
+            SELECT {periods.key("start")}, sample, sampled, false FROM empty WHERE {counted}""",
+        with_images=with_images,
+        empty=empty_samples(database, samples, with_images),
+    )
+    # The volume of a sample that lies across periods is unknown in each.
+    visits = database.query(
+        """SELECT visits.*, coalesce(sample_group, -1) AS sample_group, start,
+                  if(count(*) OVER (PARTITION BY sample) = 1, volume_ml, NULL) AS ml,
+                  NOT sampled OR sample IN (FROM cut_short) AS has_losses
+           FROM visits LEFT JOIN samples USING (sample)""",
+        visits=visits,
+        samples=samples.rows,
+        cut_short=samples.cut_short,
+    )
+    totals = database.query(
+        """SELECT key, sample_group, bool_or(sampled) AS sampled, bool_or(has_images) AS has_images,
+                  bool_or(has_losses) AS has_losses, epoch(min(start)) AS first_sample,
+                  if(bool_or(sampled AND ml IS NULL), NULL, sum(ml) FILTER (sampled)) AS volume_ml
+           FROM visits GROUP BY key, sample_group""",
+        visits=visits,
+    )
+    totals = database.store(totals)
+    if is_timeless:
+        cells = totals.select("key, sample_group, false AS after_gap")
+    else:
+        cells = database.query(
+            "FROM keys CROSS JOIN (SELECT DISTINCT sample_group FROM totals)",
+            keys=_filled_keys(database, totals.select("key"), periods, date_ranges, effort),
+            totals=totals,
+        )
+    rows = database.query(
+        f"""SELECT {periods.name("cells.key")} AS period, cells.sample_group, after_gap, volume_ml,
+                   first_sample, coalesce(COLUMNS(['sampled', 'has_images', 'has_losses']), false)
+            FROM cells LEFT JOIN totals
+            ON cells.key IS NOT DISTINCT FROM totals.key
+               AND cells.sample_group = totals.sample_group
+            ORDER BY period, cells.sample_group""",
+        cells=cells,
+        totals=totals,
+    )
+    return Calendar(periods=periods, rows=rows.to_arrow_table())
+
+
+def _filled_keys(
+    database: Database,
+    keys: Relation,
+    periods: Periods,
+    date_ranges: Sequence[DateRange],
+    effort: Effort | None,
+) -> Relation:
+    """`key` and `after_gap`, for the `keys` and all that lies between those of one range."""
+
+    def keys_at(seconds: np.ndarray) -> Relation:
+        times = pa.table({"time": (seconds * 1e6).astype("datetime64[us]")})
+        return database.from_table(times).select(f"{periods.key()} AS key")
+
+    firsts = np.array([dates.first for dates in date_ranges], "datetime64[s]").astype(np.int64)
+    if effort:
+        start, end = effort.start[0], effort.end[-1] - 1e-3
+        keys = keys.union(keys_at(np.array([start, end])))
+        opens_a_range = not (firsts <= start).any()
+        firsts = firsts[(firsts <= start) | (firsts > end + _DAY)]
+        firsts = np.append(firsts, [start] if opens_a_range else [])
+    spans = database.query(
+        """SELECT min(keys.key) AS first, max(keys.key) AS last
+           FROM keys ASOF JOIN firsts ON keys.key >= firsts.key GROUP BY firsts.key""",
+        keys=keys.distinct(),
+        firsts=keys_at(firsts),
+    )
+    # Stepping through real time, and not the local clock, finds the skipped and repeated hours.
+    step = "30 MINUTE" if periods.by == "hour" else "12 HOUR"
+    times = f"generate_series(first - INTERVAL 1 DAY, last + INTERVAL 2 DAY, INTERVAL {step})"
+    filled = spans.select(f"first, last, unnest({times}) AS time")
+    filled = filled.select(f"first, last, {periods.key()} AS key")
+    return database.query(
+        """SELECT key, key = first AND key > min(key) OVER () AS after_gap FROM filled
+           UNION ALL SELECT key, false FROM keys ANTI JOIN filled USING (key)""",
+        filled=database.store(filled.filter("key BETWEEN first AND last").distinct()),
+        keys=keys.distinct(),
+    )
+
+
+def with_effort(
+    database: Database, calendar: Calendar, effort: Effort, images: Relation
+) -> Calendar:
+    """A period was sampled if it has effort or `images`. Its effort is unknown if some of those
+    lie outside the table's rows, or if a sample of it could not be read."""
+    rows, periods = calendar.rows, calendar.periods
+    names = rows["period"].to_pylist()
+    begins = [begins.timestamp() for name in names if (begins := periods.begins(name))]
+    edges = np.array([*(begins or [-np.inf]), np.inf])
+    unknown = np.isin(names, _periods_outside(database, effort, images, periods))
+    unknown |= rows["has_losses"].to_numpy()
+    was_on = np.zeros(len(rows), bool)
+    for name, amounts in effort.by_period(edges).items():
+        amounts = np.append(amounts, [np.nan])[: len(rows)]  # the undated come last
+        was_on |= amounts > 0
+        column = pa.array(amounts, mask=unknown | ~(amounts > 0))
+        has_it = name in rows.column_names
+        rows = with_column(rows, name, column) if has_it else rows.append_column(name, column)
+    sampled = rows["has_images"].to_numpy() | (was_on & ~rows["has_losses"].to_numpy())
+    return Calendar(periods=periods, rows=with_column(rows, "sampled", pa.array(sampled)))
+
+
+def _periods_outside(
+    database: Database, effort: Effort, images: Relation, periods: Periods
+) -> list[str]:
+    """The names of the periods with images that the effort does not account for."""
+    minute = f"epoch_us(time) // {MINUTE * 10**6} * {MINUTE} AS minute"
+    minutes = images.aggregate(f"{minute}, count(*) AS images").order("minute").to_arrow_table()
+    seconds = minutes["minute"].to_numpy().astype(np.float64)
+    dated = seconds[np.isfinite(seconds)]
+    if len(dated) and max(dated[0] - effort.start[0], effort.end[-1] - dated[-1]) > 2 * _DAY:
+        log.warning(
+            "The effort reaches days beyond the run's images. Those periods count as sampled and "
+            "empty: leave them out of the table if their images are not in this run"
+        )
+    outside = minutes.filter(~effort.covers(seconds))
+    if not len(outside):
+        return []
+    first = outside["minute"][0].as_py()
+    log.warning(
+        "The effort has no row for %s%s, so their periods have no rate: check it and --timezone",
+        many(int(outside["images"].to_numpy().sum()), "image"),
+        f", from {clock_text(datetime.fromtimestamp(first, periods.zone))} on" if first else "",
+    )
+    times = database.from_table(outside).select("make_timestamp(minute * 1000000) AS time")
+    return times.select(periods.name()).distinct().to_arrow_table()[0].to_pylist()

@@ -1,0 +1,130 @@
+"""The table of `--effort`: when a free-running camera was on, and how much it looked at."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta, tzinfo
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from dateutil.relativedelta import relativedelta
+
+from ...engine.errors import CodendError
+from ...engine.tables import read_table
+from .periods import REPEATED, first_instant
+from .sample_table import VOLUME_NAMES, read_quantity, with_plain_units
+from .table_times import instant, read_times
+
+_WHEN = ("period", "start", "time", "datetime", "date", "day", "hour")
+_HOURS = {"hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600}
+# The names of periods that are no dates.
+_NAMES = {
+    "week": re.compile(r"\d{4}-W\d\d"),
+    "month": re.compile(r"\d{4}-\d\d"),
+    "year": re.compile(r"\d{4}"),
+    "hour": re.compile(rf"\d{{4}}-\d\d-\d\dT\d\d:00({REPEATED})?"),
+}
+MINUTE = 60  # seconds: a log is kept to the minute, so an image this near to a row lies in it
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Rows in order, from `start` to `end` in Unix seconds. `amounts` has any of `volume_ml`,
+    `hours` and `effort`, NaN where unknown. If `is_steady`, the camera ran throughout each row."""
+
+    start: np.ndarray
+    end: np.ndarray
+    amounts: dict[str, np.ndarray]
+    is_steady: bool
+
+    def by_period(self, edges: np.ndarray) -> dict[str, np.ndarray]:
+        """The amounts between each two `edges`, which enclose all rows. A row that spans periods
+        is shared out by time if it is steady, and else leaves them unknown."""
+        first = np.searchsorted(edges, self.start, "right") - 1
+        last = np.searchsorted(edges, self.end, "left") - 1
+        row = np.repeat(np.arange(len(first)), last - first + 1)
+        period = first[row] + np.arange(len(row)) - np.searchsorted(row, row)
+        within = np.minimum(self.end[row], edges[period + 1])
+        within -= np.maximum(self.start[row], edges[period])
+        share = within / (self.end - self.start)[row]
+        if not self.is_steady:
+            share[share < 1] = np.nan
+        return {
+            name: np.bincount(period, np.where(own[row] == 0, 0, own[row] * share), len(edges) - 1)
+            for name, own in self.amounts.items()
+        }
+
+    def covers(self, minutes: np.ndarray) -> np.ndarray:
+        """Whether the camera was on in the minutes that begin at these seconds."""
+        was_on = np.all([amount != 0 for amount in self.amounts.values()], axis=0)
+        row = np.searchsorted(self.start[was_on], minutes + MINUTE) - 1
+        return np.append(self.end[was_on], -np.inf)[row] >= minutes
+
+
+def read_effort(path: Path, zone: tzinfo) -> Effort:
+    """Each row is a `period`, or runs from `start` to `end`. Times with no offset are in `zone`."""
+    table = with_plain_units(read_table(path, [_WHEN]))
+    has_ends = "end" in table.column_names
+    if "" in (cells := table["period"].to_pylist()) or not cells:
+        raise CodendError(f"{path} needs a period or a start in each row, and at least one row")
+    spans = _spans(path, table, zone) if has_ends else _periods(path, cells, zone)
+    start, end = np.array([[moment.timestamp() for moment in span] for span in spans]).T
+    kinds = {"volume_ml": VOLUME_NAMES, "hours": _HOURS, "effort": {"effort": 1.0}}
+    amounts = {
+        kind: np.array(read_quantity(path, table, names), np.float64)
+        for kind, names in kinds.items()
+        if names.keys() & set(table.column_names)
+    }
+    is_steady = has_ends and "hours" not in amounts
+    if is_steady:
+        amounts["hours"] = (end - start) / 3600
+    if not amounts:
+        raise CodendError(f"{path} needs a column end, volume_ml, hours, minutes or effort")
+
+    order = np.argsort(start, kind="stable")
+    overlaps = np.zeros(len(order), bool)
+    overlaps[order[1:]] = start[order[1:]] < end[order[:-1]]
+    faults = {
+        "does not end after it starts": end <= start,
+        "overlaps another: keep one row for each stretch of time": overlaps,
+        "has an amount below 0": np.any([amount < 0 for amount in amounts.values()], axis=0),
+        "has more hours than it lasts": amounts.get("hours", 0 * end) * 3600 > end - start + MINUTE,
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise CodendError(f"{path}: the row of {cells[rows.argmax()]} {fault}")
+    amounts = {kind: amount[order] for kind, amount in amounts.items()}
+    return Effort(start=start[order], end=end[order], amounts=amounts, is_steady=is_steady)
+
+
+def _spans(path: Path, table: pa.Table, zone: tzinfo) -> list[tuple[datetime, datetime]]:
+    """An end that is a date alone takes in that day."""
+    times = read_times(str(path), table["period"].to_pylist() + table["end"].to_pylist(), zone)
+    spans = []
+    for start, end in zip(times[: len(table)], times[len(table) :], strict=True):
+        if not start or not end:
+            raise CodendError(f"{path}: the row of {start} has no end")
+        end = end if isinstance(end, datetime) else end + timedelta(days=1)
+        spans.append((instant(start, zone), instant(end, zone)))
+    return spans
+
+
+def _periods(path: Path, cells: list[str], zone: tzinfo) -> list[tuple[datetime, datetime]]:
+    """Named as `counts` names them. Any other date is a day, and any other time begins an hour."""
+    kinds = [next((by for by, name in _NAMES.items() if name.fullmatch(c)), None) for c in cells]
+    unnamed = ["" if by else cell for cell, by in zip(cells, kinds, strict=True)]
+    spans = []
+    for cell, by, moment in zip(cells, kinds, read_times(str(path), unnamed, zone), strict=True):
+        try:
+            start = first_instant(by, cell, zone) if by else moment
+        except ValueError:
+            raise CodendError(f"{path}: there is no {by} {cell}") from None
+        assert isinstance(start, date)
+        by = by or ("hour" if isinstance(start, datetime) else "day")
+        start = instant(start, zone)
+        if by == "hour":
+            spans.append((start, start + timedelta(hours=1)))
+        else:
+            step = relativedelta(**{f"{by}s": 1})  # pyright: ignore[reportArgumentType]
+            spans.append((start, instant(start.astimezone(zone).date() + step, zone)))
+    return spans
