@@ -3,6 +3,7 @@ from .counts.counting import count as count
 from .counts.counting import size_spectra as size_spectra
 from .exchange import convert as convert
 from .report.page import write_report as write_report
+from .report.series import plot_counts as plot_counts
 from .scoring.evaluation import evaluate as evaluate
 from .scoring.expert_comparison import side_by_side as side_by_side
 from .shift.accuracy import estimate_accuracy as estimate_accuracy

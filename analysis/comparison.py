@@ -42,7 +42,7 @@ class ClassChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of the images that both hold. The classes' series run along `periods`, with their `starts`."""
+    """Of the images that both hold. The classes' series run along `periods` and `starts`."""
 
     agreement: Agreement
     bray_curtis: float
@@ -85,7 +85,9 @@ class Comparison:
             save_table(self.table(), path)
 
 
-def compare(first: Source, second: Source, *, by: str = "day", timezone: str | None = None) -> Comparison:
+def compare(
+    first: Source, second: Source, *, by: str = "day", timezone: str | None = None
+) -> Comparison:
     """Each is a run, a table of `id` and `label`, or Plankiformer's prediction text."""
     periods = Periods(by, timezone)
     earlier, later = read_predictions(first), read_predictions(second)

@@ -50,9 +50,11 @@ class Review:
         self._store = self._checked.store
         self._running = RunningCounts(self._checked)
 
-    def draw(self, n: int, by: str | None = None, seed: int | None = None) -> pa.Table:
+    def draw(
+        self, n: int, by: str | None = None, seed: int | None = None, timezone: str | None = None
+    ) -> pa.Table:
         """Draw `n` unlabelled images, spread equally over any periods. They come as `pending`."""
-        draw = make_draw(self.run, self.labels(), n, by, seed)
+        draw = make_draw(self.run, self.labels(), n, by, seed, timezone)
         self._store.add_draw(draw, how=f"draw by {by}" if by else "draw", who=self.who)
         return self._checked.locate(draw.images.filter(pc.field("chance").is_valid()))
 
@@ -112,9 +114,13 @@ class Review:
             corrected=len(sure.filter(pc.field("label") != pc.field("predicted"))),
         )
 
-    def counts(self, by: str = "all") -> Counts:
+    def counts(self, by: str = "all", timezone: str | None = None) -> Counts:
         """Reviewed counts. For the whole run, only the first call reads its rows."""
-        return self._running.counts() if by == "all" else count(self.run, by=by, method=REVIEWED)
+        return (
+            self._running.counts()
+            if by == "all"
+            else count(self.run, by=by, method=REVIEWED, timezone=timezone)
+        )
 
     def labels_needed(self, precision: float) -> dict[str, int]:
         """How many more to draw, for each class's whole count to be within this share."""

@@ -32,7 +32,7 @@ class Calendar:
     def starts(self, span: slice) -> dict[str, pa.Array]:
         """As ISO text: `start` on the local clock and, in a time zone, `start_utc`."""
         rows, zone = self.rows[span], self.periods.zone
-        if self.periods.by in TIMELESS:
+        if self.periods.by == "sample":
             seconds = rows["first_sample"].to_pylist()
             instants = [None if s is None else datetime.fromtimestamp(s, zone) for s in seconds]
             local = list(map(clock_text, instants))
@@ -42,7 +42,9 @@ class Calendar:
             local = list(map(self.periods.start, names))
         starts = {"start": local}
         if self.periods.timezone:
-            starts["start_utc"] = [one and f"{clock_text(one.astimezone(UTC))}Z" for one in instants]
+            starts["start_utc"] = [
+                one and f"{clock_text(one.astimezone(UTC))}Z" for one in instants
+            ]
         return {name: pa.array(texts, pa.string()) for name, texts in starts.items()}
 
 

@@ -87,7 +87,9 @@ class _Flow:
         usual, variance = usual * scale, self.variance * scale
         low = gamma_quantile(self.find, variance, _TAIL)
         imagined = _IMAGINED * usual * size
-        high = gamma_quantile(self.find + imagined, variance + imagined * (usual + 1) * size, 1 - _TAIL)
+        high = gamma_quantile(
+            self.find + imagined, variance + imagined * (usual + 1) * size, 1 - _TAIL
+        )
         below = self.left - (low - self.picked).clip(0)
         return below.clip(0), ((high - self.picked).clip(0) - self.left).clip(0)
 
@@ -191,7 +193,9 @@ class Correction:
         high = np.where(self.answers > 0, high, np.inf).clip(count, self._open.clip(count))
         return Estimate(count=checked + count, low=checked + low, high=checked + high)
 
-    def _flow(self, column: np.ndarray, wrong: np.ndarray, doubt: np.ndarray, size: np.ndarray | int = 1) -> _Flow:
+    def _flow(
+        self, column: np.ndarray, wrong: np.ndarray, doubt: np.ndarray, size: np.ndarray | int = 1
+    ) -> _Flow:
         checks, others = self._checks, (self._checks.weight - 1) * size
         # By successive differences: a draw that is spread evenly measures a run of errors well.
         order = np.flatnonzero(wrong)[np.argsort(checks.turn[wrong])]

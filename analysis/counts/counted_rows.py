@@ -72,7 +72,10 @@ class Labelling:
             tree = ClassTree.of(self._run, settings.taxonomy)
         lineages = dict(zip(tree.names(), tree.stops, strict=False)) if tree else {}
         taxa = {
-            name: [*(taxon.name for taxon in lineages.get(name, ())[::-1]), self.mapping.get(name, name)]
+            name: [
+                *(taxon.name for taxon in lineages.get(name, ())[::-1]),
+                self.mapping.get(name, name),
+            ]
             for name in self.classes
         }
         return Measure("carbon", carbon_laws(settings.carbon, taxa))
@@ -118,7 +121,9 @@ def _own_level(run: Run, settings: CountSettings) -> str | None:
     """The rank, if the run's model has a classifier for it whose answers can serve."""
     if settings.rank is None or fold(settings.rank) not in run.levels:
         return None
-    needs_classes = settings.back_off is not None or settings.taxonomy or settings.measure == "carbon"
+    needs_classes = (
+        settings.back_off is not None or settings.taxonomy or settings.measure == "carbon"
+    )
     if settings.counts_every_label and not needs_classes:
         return fold(settings.rank)
     log.info("With these options the %s comes from the deepest level's answers", settings.rank)

@@ -192,6 +192,7 @@ class _Census:
             starts=self.calendar.starts(part.span),
             groups=self._groups.columns(rows["sample_group"].to_numpy()),
             effort=efforts,
+            corrects_times=self._groups.samples.corrects_times,
             amounts=self._weighing and self._weighing.amounts(part, corrected),
         )
         if self._settings.periods.by != "sample":

@@ -51,7 +51,8 @@ def group_samples(database: Database, samples: Samples, columns: Sequence[str]) 
     order = ", ".join(f"try_cast({value} AS DOUBLE), {value}" for value in values)
     rows = database.query(
         f"""SELECT *, dense_rank() OVER (ORDER BY {order}) - 1 AS sample_group
-            FROM (SELECT samples.*, {", ".join(chosen)} FROM samples LEFT JOIN own USING (sample))""",
+            FROM (SELECT samples.*, {", ".join(chosen)}
+                  FROM samples LEFT JOIN own USING (sample))""",
         samples=samples.rows,
         own=own,
     )

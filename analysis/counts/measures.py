@@ -146,4 +146,6 @@ class Weighing:
 
 
 def _lack_a_law(measure: Measure, classes: Sequence[str]) -> np.ndarray:
-    return np.array([measure.laws is not None and name not in measure.laws for name in classes], int)
+    return np.array(
+        [measure.laws is not None and name not in measure.laws for name in classes], int
+    )

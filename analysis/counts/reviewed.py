@@ -59,16 +59,16 @@ class Corrector:
         self._unchecked = database.store(
             database.query(
                 f"""SELECT unchecked.*, number FROM unchecked JOIN cells
-                    ON period = {periods.name("key")} AND cells.sample_group = unchecked.sample_group
-                    WHERE images > 0""",
+                    ON period = {periods.name("key")}
+                       AND cells.sample_group = unchecked.sample_group WHERE images > 0""",
                 unchecked=unchecked,
                 cells=cells,
             )
         )
         # The unchecked images that no draw stands for.
         self._blind = database.query(
-            """SELECT number, own.label, sum(images * share) AS images, sum(amount * share) AS amount
-               FROM own JOIN blind
+            """SELECT number, own.label, sum(images * share) AS images,
+                      sum(amount * share) AS amount FROM own JOIN blind
                ON run_day IS NOT DISTINCT FROM blind.day::DATE AND own.label = blind.label
                GROUP BY ALL""",
             own=self._unchecked,
@@ -128,7 +128,9 @@ class Corrector:
         totals, labels = weighing.totals(sums), _within(self._labels, sums.span)
 
         def amount_as(column: str) -> np.ndarray:
-            mean = np.append(weighing.mean[merger.into], 0)[indices_of(labels[column], self._classes)]
+            mean = np.append(weighing.mean[merger.into], 0)[
+                indices_of(labels[column], self._classes)
+            ]
             amounts = labels[f"as_{column}"].to_numpy()
             return np.where(np.isnan(amounts), mean, amounts)
 

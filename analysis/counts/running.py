@@ -61,6 +61,7 @@ class RunningCounts:
             with_volumes=False,
             after_gap=np.zeros(1, bool),
             stray_times=[],
+            starts={"start": pa.nulls(1, pa.string())},
             labels_needed=correction.labels_needed(precision) if precision else None,
         )
 

@@ -32,7 +32,9 @@ def in_bins(database: Database, images: Relation, classes: Sequence[str]) -> Rel
 def occupied_bins(sums: SampleSums) -> list[int]:
     """The places in `BINS` of the unsized, and of all from the smallest image to the largest."""
     places = [BINS.index(name) for name in first_column(sums.rows.select("label").distinct())]
-    sized = [place for place in places if BINS[place] not in (_OTHER, _UNSIZED)] or [BINS.index("0")]
+    sized = [place for place in places if BINS[place] not in (_OTHER, _UNSIZED)] or [
+        BINS.index("0")
+    ]
     return [BINS.index(_UNSIZED), *range(min(sized), max(sized) + 1)]
 
 

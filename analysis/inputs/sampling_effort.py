@@ -111,11 +111,13 @@ def read_samples(
         measured=measured.given,
         cut_short=cut_short,
     )
+    rows = database.store(rows)
+    moved = rows.filter("given_time NOT NULL AND given_time IS DISTINCT FROM stored_time")
     return Samples(
         run=run,
-        rows=database.store(rows),
+        rows=rows,
         own=given.own,
-        corrects_times=given.given["time"].null_count < len(given.given),
+        corrects_times=len(moved) > 0,
         cut_short=cut_short,
         errors=errors,
     )

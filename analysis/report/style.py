@@ -1,4 +1,4 @@
-"""How every figure is made: matplotlib without pyplot, to SVG."""
+"""How every figure is made: matplotlib without pyplot, to SVG, PNG or PDF."""
 
 import io
 import math
@@ -15,11 +15,14 @@ BLUE, RED, GREY, PALE, AMBER = "#1f6f9f", "#c8372d", "#7b8794", "#eceff2", "#d98
 WIDTH = 11  # inches
 JUMP_LABEL = "years left out"
 JUMP_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2}
+# With no date, so that the same figure is the same file.
+FORMATS = {".png": {}, ".svg": {"Date": None, "Creator": None}, ".pdf": {"CreationDate": None}}
 
 _STYLE: Any = {
     "text.parse_math": False,  # a class may have dollar signs in its name
     "svg.fonttype": "none",  # the browser sets the text, in whatever script it is
     "svg.hashsalt": "codend",
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
@@ -31,6 +34,10 @@ _STYLE: Any = {
 
 
 def svg(draw: Callable[..., None], *data: object) -> bytes:
+    return render(".svg", draw, *data)
+
+
+def render(suffix: str, draw: Callable[..., None], *data: object, dpi: int = 150) -> bytes:
     """Call `draw(figure, *data)` on a new figure, whatever the user's own matplotlib settings."""
     with mpl.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -38,7 +45,7 @@ def svg(draw: Callable[..., None], *data: object) -> bytes:
         mpl.rcParams.update(_STYLE)
         figure, out = Figure(layout="constrained"), io.BytesIO()
         draw(figure, *data)
-        figure.savefig(out, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        figure.savefig(out, format=suffix[1:], dpi=dpi, metadata=FORMATS[suffix])
     return out.getvalue()
 
 

@@ -16,6 +16,7 @@ from ..counts.abundances import Counts
 from ..shift.alarm import MIN_IMAGES
 from ..shift.measurement import Shift
 from ..shift.verdict import Trust
+from .axis_units import in_plain_units
 from .style import AMBER, BLUE, GREY, JUMP_LABEL, JUMP_LINE, PALE, RED, TimeAxis, panels, short
 
 MAX_PANELS = 36
@@ -30,16 +31,6 @@ class SeriesPair:
     name: str
     first: Sequence[int]
     second: Sequence[int]
-
-
-@dataclass(frozen=True)
-class _Plotted:
-    """(periods, classes) abundances in `unit`, NaN where they are unknown."""
-
-    values: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    unit: str
 
 
 def time_axis(counts: Counts) -> TimeAxis:
@@ -74,7 +65,7 @@ def accuracy(figure: Figure, trust: Trust, calendar: TimeAxis) -> None:
 def abundances(figure: Figure, counts: Counts) -> None:
     """The commonest classes, stacked."""
     (axes,) = panels(figure, 1, height=3.2)
-    plotted, order = _plotted(counts), _commonest(counts)
+    plotted, order = in_plain_units(counts), _commonest(counts)
     layers = [(short(counts.classes[c]), plotted.values[:, c]) for c in order[:_STACKED]]
     if len(order) > _STACKED:
         layers.append(("all others", plotted.values[:, order[_STACKED:]].sum(axis=1)))
@@ -85,8 +76,8 @@ def abundances(figure: Figure, counts: Counts) -> None:
         _band(axes, floor, floor + layer, colour)
         floor = floor + layer
         keys.insert(0, Patch(color=colour, label=name))
-    if _shade_gaps(axes, np.isnan(plotted.values[:, 0])):
-        cause = "not sampled" if plotted.unit == counts.unit else "no volume"
+    if _shade_gaps(axes, gaps := np.isnan(plotted.values[:, 0])):
+        cause = "not sampled" if gaps.sum() == (~counts.sampled).sum() else "no volume or effort"
         keys.append(Patch(color=PALE, label=cause))
     if counts.after_gap.any():
         keys.append(Line2D([], [], label=JUMP_LABEL, **JUMP_LINE))
@@ -97,7 +88,7 @@ def abundances(figure: Figure, counts: Counts) -> None:
 
 def class_abundances(figure: Figure, counts: Counts) -> None:
     """Each class on its own scale, with its interval."""
-    plotted, order = _plotted(counts), _commonest(counts)[:MAX_PANELS]
+    plotted, order = in_plain_units(counts), _commonest(counts)[:MAX_PANELS]
     for axes, c in zip(panels(figure, len(order), height=1.45, columns=3), order, strict=True):
         _shade_gaps(axes, np.isnan(plotted.values[:, c]))
         _band(axes, plotted.low[:, c], plotted.high[:, c], BLUE, alpha=0.25)
@@ -154,18 +145,6 @@ def compared(figure: Figure, periods: Sequence[str], pairs: Sequence[SeriesPair]
         TimeAxis(periods).draw(axes, ticks=3)
     keys = [Patch(color=BLUE, label="first"), Patch(color=AMBER, label="second")]
     figure.legend(handles=keys, loc="outside upper right", ncols=2)
-
-
-def _plotted(counts: Counts) -> _Plotted:
-    """Concentrations, if most periods have a volume."""
-    per_ml = np.isfinite(counts.volume_ml[counts.sampled]).mean() > 0.5
-    divisor = np.where(counts.sampled, counts.volume_ml if per_ml else 1, np.nan)[:, None]
-    return _Plotted(
-        values=counts.abundance.count / divisor,
-        low=counts.abundance.low / divisor,
-        high=counts.abundance.high / divisor,
-        unit="per ml" if per_ml else counts.unit,
-    )
 
 
 def _commonest(counts: Counts) -> np.ndarray:

@@ -123,7 +123,11 @@ def side_by_side(
     taxonomy = None if taxonomy is None else read_taxonomy(taxonomy)
     truth = Truth.of(labels)
     splits = read_answer_splits(
-        answers, truth, specimens=specimens, rules=decide or [DEFAULT_RULE], periods=Periods(by, timezone)
+        answers,
+        truth,
+        specimens=specimens,
+        rules=decide or [DEFAULT_RULE],
+        periods=Periods(by, timezone),
     )
     if reference is not None and (specimens or back_off is not None):
         raise CodendError("--reference cannot be combined with --specimens or --back-off")

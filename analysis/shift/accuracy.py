@@ -13,7 +13,7 @@ from ...engine.store.checked import CheckedLabels
 from ...engine.store.run import Run, open_run
 from ...engine.store.summary import total_tally
 from ...engine.store.tally import CHANCE_BINS
-from ..inputs.periods import UNDATED, period_name
+from ..inputs.periods import UNDATED, Periods
 from .alarm import MIN_IMAGES
 from .offsets import Checks, estimate
 from .verdict import Estimate, Trust, basis_of, judge
@@ -25,19 +25,23 @@ _SPREADS = {"calibrated": 0.5, "mixed": 1.0, "confidence": 1.0}
 
 
 def estimate_accuracy(
-    run: str | Path | Run, *, by: str = "day", min_accuracy: float = MIN_ACCURACY
+    run: str | Path | Run,
+    *,
+    by: str = "day",
+    min_accuracy: float = MIN_ACCURACY,
+    timezone: str | None = None,
 ) -> Trust:
     """A period of ten images or more is distrusted if it is estimated below `min_accuracy`."""
     run = run if isinstance(run, Run) else open_run(run)
-    tally = total_tally(run.path)
+    calendar, tally = Periods(by, timezone), total_tally(run.path)
     if not (images := tally.days.total()):
         raise CodendError(f"{run.path} holds no images yet: run codend classify")
     chances = {day or UNDATED: bins for day, bins in tally.chances.items()}
-    if by != "day":
-        chances = _chances_by_period(run, by)
+    if not calendar.are_utc_days:
+        chances = _chances_by_period(run, calendar)
     names = sorted(chances)
     binned = np.array([chances[name] for name in names])
-    checks = _checks(run, by, names)
+    checks = _checks(run, calendar, names)
     found = estimate(binned, checks, _SPREADS[basis_of(tally)])
     sizes = [*binned[:, 0].sum(axis=1).astype(int).tolist(), images]
     checked = [*np.bincount(checks.period, minlength=len(names)).tolist(), len(checks.period)]
@@ -50,6 +54,7 @@ def estimate_accuracy(
             high=float(found.high[number]),
             distrust=bool(sizes[number] >= MIN_IMAGES and found.value[number] < min_accuracy),
             checked=checked[number],
+            start=calendar.start(name) if number < len(names) else None,
         )
         for number, name in enumerate([*names, "all"])
     )
@@ -67,7 +72,7 @@ def _least_right(checks: Checks, images: int) -> float:
     return right.low * min(weight.sum() / images, 1)
 
 
-def _checks(run: Run, by: str, periods: list[str]) -> Checks:
+def _checks(run: Run, calendar: Periods, periods: list[str]) -> Checks:
     if not CheckedLabels(run.path).path.exists():
         return Checks.none()
     from ..inputs.columns import indices_of
@@ -76,7 +81,7 @@ def _checks(run: Run, by: str, periods: list[str]) -> Checks:
 
     with connect() as database:
         rows = database.query(
-            f"""SELECT {period_name(by)} AS period, chance_right, label = predicted AS is_right,
+            f"""SELECT {calendar.name()} AS period, chance_right, label = predicted AS is_right,
                     if(drawn, weight, 0) AS weight FROM labels""",
             labels=fair_labels(run),
         ).to_arrow_table()
@@ -89,14 +94,14 @@ def _checks(run: Run, by: str, periods: list[str]) -> Checks:
     )
 
 
-def _chances_by_period(run: Run, by: str) -> dict[str, np.ndarray]:
+def _chances_by_period(run: Run, calendar: Periods) -> dict[str, np.ndarray]:
     from ..inputs.chances import read_with_chances
     from ..inputs.database import connect
 
     bins = CHANCE_BINS
     with connect() as database:
         cells = database.query(
-            f"""SELECT {period_name(by)} AS period,
+            f"""SELECT {calendar.name()} AS period,
                     least(floor(chance_right::DOUBLE * {bins}), {bins} - 1)::INT AS bin,
                     count(*) AS images, sum(chance_right) AS chances
                 FROM images GROUP BY ALL""",

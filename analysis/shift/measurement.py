@@ -102,11 +102,19 @@ def measure_shift(
     if truth is None:
         return shift
     return with_diagnosis(
-        shift, run, truth, reference=reference_images, periods=periods, distance=distance, own_scale=own_scale
+        shift,
+        run,
+        truth,
+        reference=reference_images,
+        periods=periods,
+        distance=distance,
+        own_scale=own_scale,
     )
 
 
-def shift_by_period(run: Run, reference: Reference, periods: Periods, alarm: Alarm, trust: Trust) -> Shift:
+def shift_by_period(
+    run: Run, reference: Reference, periods: Periods, alarm: Alarm, trust: Trust
+) -> Shift:
     """All that needs no labels."""
     confidences = reference.held_out["confidence"].to_numpy()
     return Shift(

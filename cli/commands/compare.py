@@ -20,7 +20,9 @@ from ..render.console import print_json
     help="Write the two time series together, as .csv or .parquet, or drawn as .svg.",
 )
 @general.as_json
-def compare(first: Path, second: Path, by: str, timezone: str | None, output: Path | None, as_json: bool) -> None:
+def compare(
+    first: Path, second: Path, by: str, timezone: str | None, output: Path | None, as_json: bool
+) -> None:
     """Show what a second classification of the same images changed.
 
     Each is a run, a table of id and label, or Plankiformer's prediction text.

@@ -7,6 +7,8 @@ import click
 from ..options import analysis, general
 from ..render.console import print_json
 
+_FIGURES = (".png", ".svg", ".pdf")
+
 
 @click.command()
 @click.argument("run", type=general.PATH)
@@ -59,7 +61,13 @@ from ..render.console import print_json
 @analysis.effort
 @click.option("--wide", is_flag=True, help="A column for each class, without intervals.")
 @click.option("--per-ml", is_flag=True, help="As --wide, with concentrations for counts.")
-@analysis.table
+@click.option(
+    "-o",
+    "--output",
+    type=general.PATH,
+    metavar="FILE",
+    help="Write the table as .csv or .parquet, or draw it over time as .png, .svg or .pdf.",
+)
 @general.as_json
 def counts(
     run: Path, wide: bool, per_ml: bool, output: Path | None, as_json: bool, **settings: Any
@@ -73,6 +81,8 @@ def counts(
       codend counts run --by week --wide -o counts.csv
       codend counts run --method reviewed --by month
       codend counts run --rank family --back-off 0.9
+      codend counts run --timezone Europe/Zurich --taxa daphnia,cyclops -o figure.pdf
+      codend counts run --samples samples.csv --by month,station --measure biovolume
     """
     from ...analysis.counts.advice import Advice
     from ...analysis.counts.counting import count_in_slices
@@ -83,12 +93,19 @@ def counts(
     if settings["spectrum"] and (wide or per_ml):
         raise click.UsageError("--spectrum has no wide form: leave out --wide and --per-ml")
     if output:
-        check_output(output, ".csv", ".parquet", read=(run, *settings.values()))
+        check_output(output, ".csv", ".parquet", *_FIGURES, read=(run, *settings.values()))
     advice = None
     if settings["method"] == "reviewed":
         advice = Advice(precision=0.2 if settings["precision"] is None else settings["precision"])
         settings["precision"] = advice.precision
-    slices = count_in_slices(run, CountSettings(**settings))
+    is_figure = output is not None and output.suffix.lower() in _FIGURES
+    if output and is_figure:
+        from ...analysis import plot_counts
+
+        slices = [plot_counts(run, output, **settings)]
+        click.echo(f"Wrote {output}", err=True)
+    else:
+        slices = count_in_slices(run, CountSettings(**settings))
     if advice:
         slices = map(advice.note, slices)
     if settings["spectrum"]:
@@ -97,7 +114,7 @@ def counts(
         tables = (found.wide(per_ml) if wide or per_ml else found.long() for found in slices)
     if as_json:
         tables = list(tables)
-    if output:
+    if output and not is_figure:
         click.echo(f"Wrote {save_slices(tables, output):,} rows to {output}", err=True)
     if as_json:
         rows = [row for table in tables for row in table.to_pylist()]

@@ -92,7 +92,7 @@ effort = click.option(
     "--effort",
     type=PATH,
     metavar="TABLE",
-    help="When a free-running camera was on: start and end, or period, with any volume_ml or hours.",
+    help="When a free-running camera was on: start and end, or period, with volume_ml or hours.",
 )
 labels = partial(
     click.option,

@@ -1,0 +1,187 @@
+"""The figure of `codend counts`: chosen taxa over time, as wide as a journal's page."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import matplotlib.dates as dates
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from ...engine.errors import CodendError
+from ...engine.files import atomic
+from ...engine.store.run import Run
+from ...engine.wording import many
+from ..counts.abundances import Counts
+from ..counts.counting import count_at_once
+from ..counts.settings import REVIEWED, CountSettings
+from ..inputs.periods import Periods
+from ..inputs.predictions import as_run, listed
+from ..saving import check_output
+from ..shift.accuracy import estimate_accuracy
+from .axis_units import Plotted, in_plain_units
+from .style import FORMATS, render, short
+
+log = logging.getLogger(__name__)
+
+MAX_TAXA, _DEFAULT_TAXA = 12, 4
+_WIDTH, _PANEL = 7.1, 1.25  # inches
+_DAYS = {"sample": 0, "hour": 1 / 24, "day": 1, "week": 7, "month": 30.44, "year": 365.25}
+_FEW = 100  # points, up to which each has a bar of its own
+# Okabe and Ito's, which the colour-blind can tell apart. The markers do it in grey print.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "os^Dv<>"
+_DISTRUST = {"color": "#f3dcb4", "linewidth": 0.6}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Series:
+    """`x` is the middle of each period, in matplotlib's days. `groups` names sets of periods, and
+    `distrusted` has the first day and the length of each span to mark."""
+
+    x: np.ndarray
+    plotted: Plotted
+    taxa: dict[str, int]
+    groups: dict[str, np.ndarray]
+    distrusted: list[tuple[float, float]]
+    periods: Periods
+    interval: str
+
+
+def plot_counts(run: str | Path | Run, output: str | Path, **options: Any) -> Counts:
+    """Draw the `taxa`, or else the commonest classes, over time, as .png, .svg or .pdf.
+
+    The `options` are those of `count`, whose result is returned.
+    """
+    run, output, settings = as_run(run), Path(output), CountSettings(**options)
+    check_output(output, *FORMATS)
+    if settings.periods.by == "all" or settings.spectrum:
+        raise CodendError("a figure is of classes over time: give a period, and no --spectrum")
+    counts = count_at_once(run, settings)
+    x = _positions(counts, settings.periods)
+    plotted = in_plain_units(counts, np.isfinite(x))
+    series = _Series(
+        x=x,
+        plotted=plotted,
+        taxa=_taxa(counts, plotted, chosen=bool(settings.taxa)),
+        groups=_groups(counts),
+        distrusted=_distrusted(run, settings.periods, counts.corrects_times),
+        periods=settings.periods,
+        interval="of the true value" if settings.method == REVIEWED else "of sampling",
+    )
+    with atomic(output) as draft:
+        draft.write_bytes(render(output.suffix.lower(), _draw, series, dpi=300))
+    return counts
+
+
+def _positions(counts: Counts, periods: Periods) -> np.ndarray:
+    """NaN for the undated, and for all but the main range of dates."""
+    starts = [
+        start and datetime.fromisoformat(start) for start in counts.starts["start"].to_pylist()
+    ]
+    x = np.array([dates.date2num(start) if start else np.nan for start in starts])
+    if counts.stray_times:
+        main = counts.stray_times[0].main
+        first, last = dates.date2num(np.array([main.first, main.last]))
+        x[(x < first - _DAYS[periods.by] - 2) | (x > last + 2)] = np.nan
+    if not np.isfinite(x[counts.sampled]).any():
+        raise CodendError("no sample has a time to draw it at: give one with --samples")
+    if images := int(counts.images[np.isnan(x)].sum()):
+        log.warning("Not drawn, with no time or a stray one: %s", many(images, counts.unit[:-1]))
+    return x + _DAYS[periods.by] / 2
+
+
+def _taxa(counts: Counts, plotted: Plotted, chosen: bool) -> dict[str, int]:
+    known = np.isfinite(plotted.values).any(axis=0)
+    if chosen and len(known) > MAX_TAXA:
+        raise CodendError(f"a figure has room for {MAX_TAXA} taxa, not {len(known)}: draw several")
+    if not known.any() or (chosen and not known.all()):
+        empty = listed(name for name, has in zip(counts.classes, known, strict=True) if not has)
+        raise CodendError(f"there is no figure to draw for {empty}: choose others with --taxa")
+    columns: Sequence[int] = range(len(known))
+    if not chosen:
+        order = np.argsort(-np.nansum(plotted.values, axis=0), kind="stable")
+        columns = order[known[order]][:_DEFAULT_TAXA].tolist()
+        log.info("Drawing the largest classes: --taxa chooses others")
+    return {counts.classes[column]: column for column in columns}
+
+
+def _groups(counts: Counts) -> dict[str, np.ndarray]:
+    columns = [
+        [f"{name} {'unknown' if value is None else value}" for value in values.to_pylist()]
+        for name, values in counts.groups.items()
+    ]
+    names = np.array([", ".join(row) for row in zip(*columns, strict=True)] or [""])
+    groups = {name: names == name for name in dict.fromkeys(names.tolist())}
+    if len(groups) > len(_COLOURS):
+        raise CodendError(f"a figure has room for {len(_COLOURS)} groups, not {len(groups)}")
+    return groups
+
+
+def _distrusted(run: Run, periods: Periods, corrects_times: bool) -> list[tuple[float, float]]:
+    """Days, or the periods themselves where they are longer."""
+    if corrects_times:
+        log.warning("Distrusted days are not marked, as --samples has moved images in time")
+        return []
+    by = periods.by if _DAYS[periods.by] > 1 else "day"
+    trust = estimate_accuracy(run, by=by, timezone=periods.timezone)
+    starts = [period.start for period in trust.distrusted() if period.start]
+    return [(float(dates.date2num(np.datetime64(start))), _DAYS[by]) for start in starts]
+
+
+def _draw(figure: Figure, series: _Series) -> None:
+    figure.set_size_inches(_WIDTH, 0.8 + _PANEL * max(len(series.taxa), 1.5))
+    panels = figure.subplots(len(series.taxa), sharex=True, squeeze=False)[:, 0]
+    first, last = np.nanmin(series.x), np.nanmax(series.x)
+    margin = max(_DAYS[series.periods.by] * 0.75, (last - first) / 60) or 0.5
+    for axes, (name, column) in zip(panels, series.taxa.items(), strict=True):
+        place = axes.get_xaxis_transform()
+        axes.broken_barh(series.distrusted, (0, 1), transform=place, zorder=0, **_DISTRUST)
+        for number, rows in enumerate(series.groups.values()):
+            _draw_group(axes, series, column, np.flatnonzero(rows & np.isfinite(series.x)), number)
+        axes.set(xlim=(first - margin, last + margin), ylim=(0, None))
+        axes.set_title(short(name.replace("_", " "), 70), fontsize=9, fontweight="bold", pad=4)
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter("{x:,.10g}")
+    locator = dates.AutoDateLocator(minticks=3, maxticks=9)
+    panels[-1].xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    panels[-1].set_xlabel(f"Date ({series.periods.zone}), by {series.periods.by}")
+    figure.supylabel(series.plotted.unit, fontsize=9)
+    figure.legend(handles=_keys(series), loc="outside upper right", ncols=4, fontsize=8)
+
+
+def _draw_group(axes: Axes, series: _Series, column: int, rows: np.ndarray, number: int) -> None:
+    """The line breaks where nothing was sampled. An open upper limit runs to the panel's top."""
+    plotted, colour = series.plotted, _COLOURS[number]
+    value, low, high = (of[rows, column] for of in (plotted.values, plotted.low, plotted.high))
+    aside = (number - (len(series.groups) - 1) / 2) * _DAYS[series.periods.by] / 12
+    x, few = series.x[rows] + aside, np.isfinite(value).sum() <= _FEW
+    bars = {"color": colour, "alpha": 0.6 if few else 0.3, "linewidth": 1 if few else 0.6}
+    is_open = np.isfinite(value) & np.isnan(high)
+    axes.vlines(x, low, np.where(is_open, value, high), **bars)
+    place = axes.get_xaxis_transform()
+    axes.vlines(x[is_open], 0, 1, transform=place, linestyle=":", **bars)
+    line = "none" if series.periods.by == "sample" else "-"
+    look = {"marker": _MARKERS[number], "markersize": 3 if few else 1, "linewidth": 0.7}
+    axes.plot(x, value, color=colour, linestyle=line, clip_on=False, **look)
+
+
+def _keys(series: _Series) -> list[Artist]:
+    keys: list[Artist] = [
+        Line2D([], [], color=colour, marker=marker, markersize=3, linewidth=0.7, label=short(name))
+        for name, colour, marker in zip(series.groups, _COLOURS, _MARKERS, strict=False)
+        if name
+    ]
+    bar = {"color": "grey" if keys else _COLOURS[0], "marker": "|", "linestyle": "none"}
+    keys.append(Line2D([], [], markersize=9, label=f"95% interval {series.interval}", **bar))
+    if series.distrusted:
+        keys.append(Patch(label="model distrusted", **_DISTRUST))
+    return keys
