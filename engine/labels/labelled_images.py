@@ -15,7 +15,7 @@ from ..images.camera_names import jpeg_twin
 from ..images.measuring import Content
 from ..sources.damage import READ_ERRORS
 from ..sources.ecotaxa_table import Row, is_table_name, leads_outside, read_rows
-from ..sources.file_sets import FileSet, FolderFiles, ZipFiles
+from ..sources.file_sets import FileSet, FolderFiles, ZipFiles, is_table
 from ..sources.folder_tree import FolderTree
 from ..sources.locators import load
 from ..sources.names import is_hidden, is_image, is_litter, is_zip, printable
@@ -122,10 +122,19 @@ def _tables(root: Path) -> Iterator[tuple[Path, FileSet, str]]:
                 log.warning("%s is damaged, and any labels in it are left out", path)
                 continue
             files = _open_zip(path)
-            named = (name for name in files.names() if is_table_name(posixpath.basename(name)))
+            named = (name for name in files.names() if _is_labels(name, files))
             yield from ((path, files, name) for name in named if not is_litter(name))
         elif is_table_name(path.name):
-            yield top, FolderFiles(str(top), lambda: iter(())), path.relative_to(top).as_posix()
+            files = FolderFiles(str(top), lambda: iter(()))
+            if _is_labels(name := path.relative_to(top).as_posix(), files):
+                yield top, files, name
+
+
+def _is_labels(name: str, files: FileSet) -> bool:
+    """A `.tsv` counts whatever it holds, so that one with no ids is refused."""
+    if name.lower().endswith(".tsv"):
+        return is_table_name(posixpath.basename(name))
+    return is_table(name, files.open, "object_id")
 
 
 def _tables_and_zips(root: Path) -> Iterator[Path]:

@@ -31,18 +31,47 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Acquisition:
+    """A part of an EcoTaxa sample, which other sources may hold more of: see `acquisitions.py`."""
+
+    name: str
+    volume_ml: float | None
+    fraction: str
+    pixel_um: float | None
+    position: tuple[float, float] | None = None
+    depths: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
 class Sample:
-    """A row of the run's samples table. An empty sample has one too."""
+    """A row of the run's samples table. An empty sample has one too.
+
+    `volume_ml` is that of the water which its images stand for.
+    """
 
     name: str
     time: int | None = None
     volume_ml: float | None = None
     instrument: str | None = None
+    latitude: float | None = None
+    longitude: float | None = None
+    depth_min_m: float | None = None
+    depth_max_m: float | None = None
+    pixel_um: float | None = None
+    acquisitions: tuple[Acquisition, ...] = ()
 
 
 @dataclass(frozen=True)
 class PassedOver:
     """A file that is not an image to classify."""
+
+
+@dataclass(frozen=True)
+class SetAside(PassedOver):
+    """What earlier releases took for organisms or a sample. A run that holds it gives it up."""
+
+    ids: tuple[str, ...] = ()
+    sample: str | None = None
 
 
 Item = Entry | Sample | PassedOver
@@ -71,6 +100,14 @@ class Source(Protocol):
     def estimate(self) -> int:
         """Roughly how many images there are, cheaply, for the time left."""
         ...
+
+
+def read_anew(signature: str | None) -> str | None:
+    """The signature of a kind of source that earlier releases read otherwise.
+
+    Raise the number when the reading changes, and stored runs list such sources once more.
+    """
+    return signature and f"2@{signature}"
 
 
 def failed(id: str, sample: str, reason: str, code: str) -> Entry:

@@ -1,32 +1,36 @@
 """EcoTaxa folders and zips: one entry for each object that their tables name."""
 
 import csv
+import logging
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from sqlite3 import Connection
 
 from ..errors import UnreadableImage
 from ..scratch import scratch_database
-from .contract import Entry, Item, PassedOver, Sample, Source, failed
+from .acquisitions import acquisition_of, described
+from .contract import Acquisition, Entry, Item, PassedOver, Sample, Source, failed, read_anew
 from .damage import READ_ERRORS
 from .ecotaxa_table import Row, leads_outside, read_rows
 from .file_sets import FileSet, FolderFiles, ZipFiles, is_table
 from .folder import Unlisted
 from .folder_tree import FolderTree
 from .names import is_container, is_image, is_litter, join, printable
+from .notation import is_blank
 from .storage import open_file
 from .zip import Zip
 from .zip_format import Directory
+
+log = logging.getLogger(__name__)
 
 # It is the shard key too: any table may repeat any object, so all are dealt alike, by its id.
 INSTRUMENT = "EcoTaxa"
 
 _SCHEMA = """CREATE TABLE objects (id TEXT, tsv TEXT, PRIMARY KEY (id, tsv)) WITHOUT ROWID;
-             CREATE TABLE files (name TEXT PRIMARY KEY) WITHOUT ROWID;
-             CREATE TABLE samples (name TEXT PRIMARY KEY, time INT) WITHOUT ROWID"""
+             CREATE TABLE files (name TEXT PRIMARY KEY) WITHOUT ROWID"""
 _MEET = "INSERT OR IGNORE INTO files VALUES (?)"
 
 
@@ -40,6 +44,34 @@ class Object(Entry):
     image: str = ""
     validated: str = ""
     has_sample: bool = True
+    is_dubious: bool = False
+
+
+@dataclass
+class _Samples:
+    """What the rows so far say of their samples. `undated` holds the tables already warned of."""
+
+    starts: dict[str, int] = field(default_factory=dict)
+    acquisitions: dict[str, dict[str, Acquisition]] = field(default_factory=dict)
+    undated: set[str] = field(default_factory=set)
+
+    def add(self, sample: str, row: Row, table: str) -> None:
+        known, name = self.acquisitions.setdefault(sample, {}), row.text("acq_id")
+        known[name] = acquisition_of(row, known.get(name))
+        if row.time is not None:
+            self.starts[sample] = min(row.time, self.starts.get(sample, row.time))
+        elif not is_blank(date := row.text("object_date")) and table not in self.undated:
+            self.undated.add(table)
+            log.warning(
+                "%s, line %s: the time %r is impossible or ambiguous, and so unknown. Write "
+                "object_date as YYYYMMDD and object_time as HHMMSS, and classify again",
+                *(table, row.line, f"{date} {row.text('object_time')}"),
+            )
+
+    def __iter__(self) -> Iterator[Sample]:
+        for name, known in sorted(self.acquisitions.items()):
+            sample = Sample(name, self.starts.get(name), instrument=INSTRUMENT)
+            yield described(sample, known.values())
 
 
 class EcoTaxaFolder:
@@ -63,7 +95,7 @@ class EcoTaxaFolder:
     @cached_property
     def signature(self) -> str | None:
         signature = self._files.signature()
-        return None if self._failures else signature
+        return None if self._failures else read_anew(signature)
 
     def items(self) -> Iterator[Item]:
         yield from _items(self._files, self._id)
@@ -80,7 +112,7 @@ class AnyZip(Zip):
 
     def __init__(self, path: str, id: str) -> None:
         super().__init__(path, id)
-        self.shard_key = INSTRUMENT
+        self.shard_key, self.signature = INSTRUMENT, read_anew(self.signature)
 
     def items(self) -> Iterator[Item]:
         export = self._export()
@@ -106,13 +138,17 @@ def _tables(files: FileSet) -> Iterator[str]:
 
 
 def _items(files: FileSet, id: str) -> Iterator[Item]:
+    samples = _Samples()
     with closing(scratch_database(_SCHEMA)) as met:
         for table in _tables(files):
             met.execute(_MEET, (printable(table),))
             try:
                 with files.open(table) as file:
                     for row in read_rows(file, "img_file_name"):
-                        yield _item(row, files, table, id, met)
+                        item = _item(row, files, table, id, met)
+                        if isinstance(item, Object):
+                            samples.add(item.sample, row, join(id, printable(table)))
+                        yield item
             except (csv.Error, *READ_ERRORS) as error:
                 place = join(id, printable(table))
                 code = "unlisted" if getattr(error, "errno", None) else "damaged_table"
@@ -120,8 +156,7 @@ def _items(files: FileSet, id: str) -> Iterator[Item]:
         for name in files.names():
             if not met.execute("SELECT 1 FROM files WHERE name = ?", (printable(name),)).fetchone():
                 yield _stray(files, name, id)
-        for name, time in met.execute("SELECT name, time FROM samples"):
-            yield Sample(name, time, instrument=INSTRUMENT)
+    yield from samples
 
 
 def _item(row: Row, files: FileSet, table: str, id: str, met: Connection) -> Item:
@@ -132,16 +167,10 @@ def _item(row: Row, files: FileSet, table: str, id: str, met: Connection) -> Ite
         return failed(f"{place}#line {row.line}", row.sample or place, reason, "unnamed_image")
     if not met.execute("INSERT OR IGNORE INTO objects VALUES (?, ?)", (row.id, place)).rowcount:
         return PassedOver()  # a further view of an object
-    sample = row.sample or place
-    met.execute(
-        """INSERT INTO samples VALUES (?1, ?2) ON CONFLICT
-           DO UPDATE SET time = coalesce(min(time, ?2), time, ?2)""",
-        (sample, row.time),
-    )
     locator = files.locate(path) if path and not leads_outside(path) else None
     return Object(
         id=row.id,
-        sample=sample,
+        sample=row.sample or place,
         time=row.time,
         file=_file(files, path, id) if locator else place,
         locator=locator,
@@ -150,6 +179,7 @@ def _item(row: Row, files: FileSet, table: str, id: str, met: Connection) -> Ite
         image=row.image,
         validated=row.validated,
         has_sample=bool(row.sample),
+        is_dubious=row.is_dubious,
     )
 
 

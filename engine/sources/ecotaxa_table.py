@@ -1,4 +1,4 @@
-"""An EcoTaxa table: `ecotaxa*.tsv`, tab-separated, with one row for each image of an object.
+"""An EcoTaxa table: `ecotaxa*.tsv` or `.txt`, tab-separated, with a row for each image.
 
 Row 1 names the columns. Row 2 may give their types, as `[t]` and `[f]`. EcoTaxa writes UTF-8,
 and the instruments' software Latin-1. Image paths are relative to the table.
@@ -6,13 +6,14 @@ and the instruments' software Latin-1. Image paths are relative to the table.
 
 import csv
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import partial
 from typing import IO
 
 from .damage import Damage
+from .notation import moment
 
 _HEAD = 1 << 16
 _LONGEST_LINE = 1 << 20
@@ -30,6 +31,10 @@ class Row:
     validated: str
     person: str
     is_dubious: bool
+    cells: dict[str, str]
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "").strip()
 
     def path_from(self, table: str) -> str:
         """The image's path from the top of the folder or zip, given its table's."""
@@ -41,12 +46,13 @@ def leads_outside(path: str) -> bool:
 
 
 def is_table_name(name: str) -> bool:
-    return name.startswith("ecotaxa") and name.endswith(".tsv")
+    return name[:7].lower() == "ecotaxa" and name.lower().endswith((".tsv", ".txt"))
 
 
-def names_images(table: IO[bytes]) -> bool:
-    """False of an export without images, or of an update, which hold no objects to classify."""
-    return b"img_file_name" in table.read(_HEAD).lower()
+def has_column(table: IO[bytes], name: str, column: str) -> bool:
+    """A `.txt` may be someone's notes on a table, so there the column must stand beside a tab."""
+    pattern = rf'\t[ "]*{column}|{column}[ "]*\t' if name.lower().endswith(".txt") else column
+    return re.search(pattern.encode(), table.read(_HEAD).lower()) is not None
 
 
 def read_rows(table: IO[bytes], *required: str) -> Iterator[Row]:
@@ -84,22 +90,9 @@ def _row(line: int, cells: dict[str, str]) -> Row:
         text("object_id"),
         image and posixpath.normpath(image),
         text("sample_id"),
-        _time(text("object_date"), text("object_time")),
-        text("object_annotation_category") if status == "validated" else "",
+        moment(text("object_date"), text("object_time")),
+        text("object_annotation_category") if status in ("validated", "v") else "",
         text("object_annotation_person_name"),
-        is_dubious=status == "dubious",
+        is_dubious=status in ("dubious", "d"),
+        cells=cells,
     )
-
-
-@lru_cache(maxsize=256)
-def _time(date: str, time: str) -> int | None:
-    """Spreadsheets drop a time's leading zeros, and EcoTaxa puts them back: 420 is 00:04:20."""
-    date = date.replace("-", "")
-    time = time if ":" in time else time.zfill(6)
-    try:
-        form = ("%H%M%S", "%H:%M", "%H:%M:%S")[time.count(":")]
-        moment = datetime.strptime(f"{date} {time}", f"%Y%m%d {form}").replace(tzinfo=UTC)
-    except (ValueError, IndexError):
-        return None
-    possible = len(date) == 8 and (moment - datetime.now(UTC)).days < 2
-    return int(moment.timestamp()) * 1_000_000 if possible else None

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Protocol
 
 from .damage import READ_ERRORS
-from .ecotaxa_table import is_table_name, names_images
+from .ecotaxa_table import has_column, is_table_name
 from .folder import name_hash
 from .locators import Locator
 from .storage import exists, open_file, stamp_of
@@ -77,12 +77,15 @@ class ZipFiles:
         return member and Locator(self._path, member.offset, member.length, "zip", crc=member.crc)
 
 
-def is_table(name: str, open: Opener) -> bool:
-    """Whether a file is an EcoTaxa table with images. One that cannot be read may well be."""
+def is_table(name: str, open: Opener, column: str = "img_file_name") -> bool:
+    """Whether a file is an EcoTaxa table with this column. One that cannot be read may well be.
+
+    An export without images, or an update, holds no objects to classify.
+    """
     if not is_table_name(posixpath.basename(name)):
         return False
     try:
         with open(name) as file:
-            return names_images(file)
+            return has_column(file, name, column)
     except READ_ERRORS:
         return True

@@ -78,7 +78,10 @@ def _walk(folder: str, id: str, tree: FolderTree, loose: bool) -> Iterator[Sourc
 
 def _walk_bucket(folder: str, id: str, catalogue: Catalogue, loose: bool) -> Iterator[Source]:
     """Sub-folders come first here, so that work begins long before the listing ends."""
-    tables = (name for name in catalogue.names_from(folder, "ecotaxa") if is_table_name(name))
+    names = (
+        name for start in ("eco", "Eco", "ECO") for name in catalogue.names_from(folder, start)
+    )
+    tables = filter(is_table_name, names)
     is_export = loose and any(is_table(f"{folder}/{name}", open_file) for name in tables)
     for name in filterfalse(is_hidden, catalogue.folders(folder)):
         path, below = f"{folder}/{name}", join(id, printable(name))

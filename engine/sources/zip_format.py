@@ -47,9 +47,15 @@ class Directory:
         if self._start < 0:
             raise Damage("its directory is missing or unreadable")
 
-    def mentions(self, text: bytes) -> bool:
-        """Whether a name may hold this. Far quicker than listing the members."""
-        return _find(self._file, text, self._start) >= 0
+    def mentions(self, *texts: bytes) -> bool:
+        """Whether a name may hold one of these, in any case. Far quicker than listing members."""
+        block = b""
+        self._file.seek(self._start)
+        while more := self._file.read(_SCAN):
+            block = block[-max(map(len, texts)) :] + more.lower()
+            if any(text in block for text in texts):
+                return True
+        return False
 
     def members(self) -> Iterator[Member]:
         read, at = self._file.read, self._file.seek(self._start)

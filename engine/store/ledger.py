@@ -22,14 +22,16 @@ from .digests import digests_in
 from .parts import list_parts, read_part, shard_of, sources_in
 from .rows import SCHEMAS, TIME
 from .run import Run
+from .sample_rows import sample_row
 from .tables import Tables
 
-_SCHEMA = """
+_SAMPLE = SCHEMAS["samples"].names
+_SCHEMA = f"""
     CREATE TABLE ended (source TEXT, signature TEXT, share INT, shares INT, images INT,
                         passed_over INT, listed REAL, shards INT, part TEXT);
     CREATE TABLE holders (source TEXT, part TEXT);
     CREATE TABLE errors (id TEXT, code TEXT, source TEXT, file TEXT, stamp TEXT, part TEXT);
-    CREATE TABLE samples (name TEXT PRIMARY KEY, time INT, volume REAL, source TEXT) WITHOUT ROWID;
+    CREATE TABLE samples (name TEXT PRIMARY KEY, {", ".join(_SAMPLE[1:])}) WITHOUT ROWID;
     CREATE TABLE done (id TEXT PRIMARY KEY, sample TEXT, time INT, file TEXT, file_digest INT,
                        digest INT, is_copy INT) WITHOUT ROWID;
 """
@@ -81,7 +83,7 @@ class Ledger:
         for part in self._relevant("errors"):
             self._insert("errors", _rows(part, "id", "code", "source", "file", "stamp"), str(part))
         for part in self._relevant("samples"):
-            self._insert("samples", _rows(part, "sample", "time", "volume_ml", "source"))
+            self._insert("samples", _rows(part, *_SAMPLE))
         self._db.executescript(_INDEXES)
 
     def finished(self, source: Source, share: Share) -> tuple[int, int] | None:
@@ -164,22 +166,15 @@ class Ledger:
         self._forget([number for id, number in errors if is_wanted(id)])
 
     def revise_sample(self, sample: Sample, source: str) -> dict[str, object] | None:
-        """The row to save for a sample, if it is new or has changed.
-
-        Another source, such as a damaged copy, never takes away a time or a volume.
-        """
-        time, volume = sample.time, sample.volume_ml
-        known = self._ask("SELECT * FROM samples WHERE name = ?", sample.name)
-        for _, known_time, known_volume, known_source in known:
-            if known_source != source:
-                time = known_time if time is None or sample.instrument else time
-                volume = known_volume if volume is None else volume
-            if (time, volume) == (known_time, known_volume):
-                return None
-        replace = "REPLACE INTO samples VALUES (?, ?, ?, ?)"
-        self._ask(replace, sample.name, time, volume, source)
-        values = sample.name, time, volume, sample.instrument, source
-        return dict(zip(SCHEMAS["samples"].names, values, strict=False), is_revised=bool(known))
+        """The row to save for a sample, if it is new or has changed."""
+        stored = self._ask("SELECT * FROM samples WHERE name = ?", sample.name)
+        known = dict(zip(_SAMPLE, stored[0], strict=True)) if stored else None
+        row = sample_row(sample, source, known)
+        if known and row | {"source": known["source"]} == known:
+            return None
+        self._ask("DELETE FROM samples WHERE name = ?", sample.name)
+        self._insert("samples", [tuple(row[name] for name in _SAMPLE)])
+        return row | {"is_revised": bool(known)}
 
     def _forget(self, numbers: list[int]) -> None:
         """The ledger goes first: stopped in between, the run merely lists a source once more."""

@@ -64,6 +64,7 @@ SCHEMAS = {
             ("instrument", pa.string()),
             ("source", pa.string()),
             *((name, pa.float64()) for name in SAMPLE_FACTS),
+            ("acquisitions", pa.string()),  # see `sample_rows.py`
         ]
     ),
     # `digest` is that of the organism's row, and `file_digest` that of this copy.

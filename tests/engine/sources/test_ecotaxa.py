@@ -14,7 +14,7 @@ from codend.engine.images.measuring import pixels_of
 from codend.engine.labels.labelled_images import read_validated
 
 TABLE = "ecotaxa_net.tsv"
-TIME = datetime(2014, 4, 20, 0, 4, 20, tzinfo=UTC).timestamp() * 1e6
+TIME = datetime(2014, 4, 20, 4, 20, tzinfo=UTC).timestamp() * 1e6
 
 
 @pytest.fixture(params=["folder", "zip"])
@@ -49,7 +49,7 @@ def test_one_entry_an_object_and_nothing_else(packed, encoding):
         lambda text: text.replace("\t".join(["[t]"] * 7) + "\n", ""),
         lambda text: text.replace("\n", "\r\n\r\n"),
         lambda text: "Cruise 106\n" + text.replace("object_id", "Object_ID "),
-        lambda text: text.replace("20140420\t420", "2014-04-20\t00:04:20"),
+        lambda text: text.replace("20140420\t420", "2014-04-20\t04:20:00"),
         lambda text: text.replace("images/", "./images\\").replace("o1", '"o1"'),
         lambda text: text.replace("detritus", '"detritus'),
     ],
