@@ -64,13 +64,14 @@ def measure(contents: Sequence[Content], preprocessing: Preprocessing) -> Measur
         image = preprocessing.crop(image)
         (height, width, _), touching = image.shape, crop_index(image)
         # The crop index counts the border that is not black, which clears a dark field at no cost.
-        if touching > (height + width) // 2 - 1 and is_bright_field(image):
+        is_bright = touching > (height + width) // 2 - 1 and is_bright_field(image)
+        sizes[good] = measure_sizes(image, is_bright)
+        if is_bright:
             image = contrast(image)
             touching = contrast_crop_index(image)
             bright += 1
         extents[good] = width, height, touching
         descriptors[good] = describe(image)
-        sizes[good] = measure_sizes(np.ascontiguousarray(image))
         good += 1
     return Measured(
         pixels[:good], extents[:good], descriptors[:good], sizes[:good], failures, bright

@@ -139,6 +139,9 @@ class _Worker:
                 **os.environ,
                 "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
                 "OPENBLAS_NUM_THREADS": "1",
+                # Or glibc gives back each large image's buffers, and the next one faults them in.
+                "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+                "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
             },
         )
         self._requests = cast(IO[bytes], self._process.stdin)
