@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..engine.bundle.embedding import EMBEDDING, embedding_column, embeddings_of
 from ..engine.errors import CodendError
 from ..engine.files import refuse_occupied
 from ..engine.sharding import Shard
@@ -69,6 +70,10 @@ def _jitter(column: pa.Array, random: np.random.Generator) -> pa.Array:
     """Repeated values would compress, and so read faster than a real run's."""
     if isinstance(column, pa.ListArray):
         return pa.ListArray.from_arrays(column.offsets, _jitter(column.values, random))
+    if column.type == EMBEDDING.type:
+        values = embeddings_of(pa.table({EMBEDDING.name: column}))
+        noise = random.integers(-8, 9, values.shape, np.int16)
+        return embedding_column((values + noise).clip(-127, 127).astype(np.int8))
     if column.type != pa.float32():
         return column
     noise = 1 - random.random(len(column), np.float32) / 1000

@@ -22,7 +22,7 @@ import psutil
 from ..engine.errors import CodendError
 
 _TILES = 63  # a laptop's screenful
-_GRIDS = 8
+_GRIDS, _SEEDS = 8, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +35,17 @@ class Wait:
 
 @dataclass(frozen=True, kw_only=True)
 class PageCost:
-    """`first_grid` is from the start of Python. `next_grids` are medians, for each queue."""
+    """`first_grid` is from the start of Python. `next_grids` are medians, for each queue.
+
+    `searches` are the first grids of the queues that need embeddings, if the run has them. That
+    of "like" is the median for several images.
+    """
 
     images: int
     first_grid: Wait
     next_grids: dict[str, Wait]
     first_counts: Wait
+    searches: dict[str, Wait]
     peak_mb: float
 
 
@@ -74,20 +79,28 @@ def time_page(run: Path) -> PageCost:
     """The first grid is of the draw, if some of one is left."""
     server = _Server(run)
     try:
-        images = server.get("run")["images"]
-        has_draw = bool(server.get("grid", queue="draw", size=_TILES)["tiles"])
-        if not has_draw:
-            server.get("grid", queue="any", size=_TILES)
+        facts = server.get("run")
+        drawn = server.get("grid", queue="draw", size=_TILES)["tiles"]
+        tiles = drawn or server.get("grid", queue="any", size=_TILES)["tiles"]
         first_grid = server.lap()
         server.get("counts")
         server.get("days")
         first_counts = server.lap()
-        queues = ["draw", "doubtful", "any"] if has_draw else ["doubtful", "any"]
+        queues = ["draw", "doubtful", "any"] if drawn else ["doubtful", "any"]
+        next_grids = {queue: _next_grids(server, queue=queue) for queue in queues}
+        searches = {}
+        for query in _searches(tiles) if facts["embeddings"] else []:
+            grid = server.get("grid", size=_TILES, **query)
+            searches.setdefault(query["queue"], []).append(server.lap())
+            if query["queue"] not in next_grids:
+                again = {"grouping": grid["grouping"]} if query["queue"] == "groups" else {}
+                next_grids[query["queue"]] = _next_grids(server, **query, **again)
         return PageCost(
-            images=images,
+            images=facts["images"],
             first_grid=first_grid,
-            next_grids={queue: _next_grids(server, queue) for queue in queues},
+            next_grids=next_grids,
             first_counts=first_counts,
+            searches={queue: _median(waits) for queue, waits in searches.items()},
             peak_mb=round(server.peak_mb()),
         )
     finally:
@@ -95,14 +108,25 @@ def time_page(run: Path) -> PageCost:
         server.process.communicate()
 
 
-def _next_grids(server: _Server, queue: str) -> Wait:
+def _searches(tiles: list[dict[str, Any]]) -> list[dict[str, str]]:
+    like = [{"queue": "like", "like": tile["id"]} for tile in tiles[:_SEEDS]]
+    return [*like, {"queue": "groups"}, {"queue": "strange"}]
+
+
+def _next_grids(server: _Server, **query: object) -> Wait:
     place, waits = {}, []
     for _ in range(_GRIDS):
-        grid = server.get("grid", queue=queue, size=_TILES, onward=1, **place)
+        grid = server.get("grid", size=_TILES, onward=1, **query, **place)
         waits.append(server.lap())
         if grid["problem"] or not grid["tiles"]:
-            raise CodendError(grid["problem"] or f"the queue {queue} has no images to time")
+            raise CodendError(
+                grid["problem"] or f"the queue {query['queue']} has no images to time"
+            )
         place = {"taxon": grid["taxon"], "after": grid["cursor"]}
+    return _median(waits)
+
+
+def _median(waits: list[Wait]) -> Wait:
     return Wait(
         seconds=round(statistics.median(wait.seconds for wait in waits), 3),
         cpu=round(statistics.median(wait.cpu for wait in waits), 3),

@@ -19,6 +19,7 @@ from ..engine import Summary, classify
 from ..engine.files import atomic_folder, refuse_occupied
 from ..engine.images.synthetic import SHAPES, draw_organism
 from ..engine.pipeline.progress import Progress
+from ..engine.store.run import read_run
 from .checking import Review
 from .taking import add_labels
 from .writing import write_draw
@@ -73,7 +74,9 @@ def run_demo(output: Path, progress: Callable[[Progress], None] | None = None) -
                 path.parent.mkdir(parents=True, exist_ok=True)
                 drawing.image.save(path, quality=90)
     classify(drawn / "last-year", output / "last-year", progress=progress)
-    summary = classify(drawn / "archive", output / "run", progress=progress)
+    is_new = not (output / "run/run.json").exists()
+    embeddings = is_new or bool(read_run(output / "run").header.get("embeddings"))
+    summary = classify(drawn / "archive", output / "run", embeddings=embeddings, progress=progress)
     truth = {drawing.id: drawing.taxon for drawing in drawings if drawing.archive == "archive"}
     review = Review(output / "run", who="the demo")
     if not review.progress().answered:

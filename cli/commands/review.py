@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ..options import general
+from ..options import analysis, general
 
 
 @click.command()
@@ -26,8 +26,9 @@ from ..options import general
     "micrometres",
     type=click.FloatRange(1e-3, 1e6),
     metavar="MICROMETRES",
-    help="The side of a pixel, for the scale bar.",
+    help="The side of a pixel, for the scale bar. [default: the instrument's, if it gives one]",
 )
+@analysis.timezone
 @click.option("--who", metavar="NAME", help="Who is checking. [default: the login name]")
 def review(
     run: Path,
@@ -35,6 +36,7 @@ def review(
     no_browser: bool,
     examples: Path | None,
     micrometres: float | None,
+    timezone: str | None,
     who: str | None,
 ) -> None:
     """Check a run's images on a web page, to correct its labels and counts.
@@ -58,4 +60,12 @@ def review(
             # Some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    serve(run, on_ready=announce, port=port, examples=examples, micrometres=micrometres, who=who)
+    serve(
+        run,
+        on_ready=announce,
+        port=port,
+        examples=examples,
+        micrometres=micrometres,
+        who=who,
+        timezone=timezone,
+    )

@@ -1,20 +1,27 @@
 """Grids of images from the queues, and the saving of what a person says of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import tzinfo
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...engine.bundle.examples import PER_CLASS
+from ...engine.errors import CodendError
 from ...engine.store.checked import CheckedLabels
 from ...engine.store.rows import SCHEMAS
 from ...engine.store.run import Run, read_run
 from ...engine.store.tally import chances_of
 from ..checking import Review
 from .index import Place, RowIndex
+from .lookalikes import Lookalikes, Ranked
 from .pictures import Picture, describe_missing, pictures_of, whole_picture
-from .queues import FIRST, View, open_queue
+from .queues import BY_LOOK, FIRST, ByLook, Queue, View, open_queue
+from .scales import Scales
+
+_CLOCK = "%Y-%m-%d %H:%M %Z"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +34,8 @@ class Waiting:
 class Grid:
     """`cursor` is the last tile's rank, as text since JavaScript would round it.
 
-    A tile has the fields of `Picture`, unless `problem` says why not.
+    A tile has the fields of `Picture`, unless `problem` says why not. `seeds` are the tiles of
+    `View.like`, and `grouping` is for the next `View`.
     """
 
     taxon: str | None
@@ -35,12 +43,16 @@ class Grid:
     tiles: list[dict[str, Any]]
     cursor: str
     problem: str | None
+    seeds: list[dict[str, Any]]
+    grouping: int | None
 
 
 class Grids:
-    def __init__(self, review: Review) -> None:
+    def __init__(self, review: Review, micrometres: float | None, zone: tzinfo) -> None:
         self._review = review
-        self.index = RowIndex(review.run)
+        self.index = RowIndex(review.run, zone)
+        self.lookalikes = Lookalikes(review.run, self.index)
+        self._scales = Scales(review.run, micrometres)
         # `review` would search the whole run for the images that are drawn or checked.
         store = CheckedLabels(review.run.path)
         known = [store.answers(), *(draw.images for draw in store.draws())]
@@ -50,7 +62,7 @@ class Grids:
 
     def grid(self, view: View, taxon: str | None, after: int, size: int, onward: bool) -> Grid:
         """With no `taxon`, or `onward` from one that has no more, it is of the next that has."""
-        queue = open_queue(view, self._review, self.index)
+        queue, view = self._open(view)
         waiting = queue.waiting()
         places, rank = queue.after(after, taxon, size) if taxon else ([], FIRST)
         if not places and (onward or not taxon):
@@ -59,19 +71,25 @@ class Grids:
             taxon = next((name for name in names[start:] + names[:start] if waiting[name]), None)
             places, rank = queue.after(FIRST, taxon, size) if taxon else ([], FIRST)
         rows, run = self._read(places), self._run()
-        if view.queue != "checked":  # a part that was just rewritten may give others
+        if view.queue not in (
+            "checked",
+            *BY_LOOK,
+        ):  # a part that was just rewritten may give others
             rows = [row for row in rows if row["label"] == taxon]
-        pictures = pictures_of(run, rows)
+        seeds = self._read(self.index.find(self._locate(*view.like)))
+        pictures = pictures_of(run, rows) | pictures_of(run, seeds)
         return Grid(
             taxon=taxon,
             taxa=_listed(waiting),
             tiles=self._tiles(rows, pictures),
             cursor=str(rank),
             problem=describe_missing(run, [row for row in rows if row["id"] not in pictures]),
+            seeds=self._tiles(seeds, pictures),
+            grouping=view.grouping,
         )
 
     def taxa(self, view: View) -> list[Waiting]:
-        return _listed(open_queue(view, self._review, self.index).waiting())
+        return _listed(self._open(view)[0].waiting())
 
     def whole_picture(self, id: str) -> bytes | None:
         """None for an id that is not the run's."""
@@ -90,8 +108,31 @@ class Grids:
     def predicted(self, id: str) -> str:
         return self._locate(id)["predicted"][0].as_py()
 
-    def _locate(self, id: str) -> pa.Table:
-        return self._review.locate(pa.table({"id": [id]}))
+    def _open(self, view: View) -> tuple[Queue, View]:
+        """With the view that gives the same queue again."""
+        if view.queue not in BY_LOOK:
+            return open_queue(view, self._review, self.index), view
+        if not self._review.run.header.get("embeddings"):
+            raise CodendError("This run has no embeddings: classify again with --embeddings.")
+        checked = self.index.keys_of(self._review.labels())
+        lists = self._lists(view, checked)
+        if view.queue == "groups" and view.grouping is None:
+            view = replace(view, grouping=len(checked))
+        return ByLook(lists, self._review, self.index), view
+
+    def _lists(self, view: View, checked: np.ndarray) -> dict[str, Ranked]:
+        if view.queue == "groups":
+            groups = self.lookalikes.groups(checked, view.grouping)
+            return {f"Group {number}": group for number, group in enumerate(groups, 1)}
+        if view.queue == "strange":
+            return {"Strangest": self.lookalikes.strangest(checked)}
+        seeds = self.index.keys_of(self._locate(*view.like))
+        if not len(seeds):
+            raise CodendError("This run has no such image: choose one in another queue.")
+        return {"More like this": self.lookalikes.like(seeds, len(checked))}
+
+    def _locate(self, *ids: str) -> pa.Table:
+        return self._review.locate(pa.table({"id": pa.array(ids, pa.string())}))
 
     def _run(self) -> Run:
         """With the inputs that `classify` has since added or followed."""
@@ -108,12 +149,15 @@ class Grids:
         self, rows: list[dict[str, Any]], pictures: dict[str, Picture]
     ) -> list[dict[str, Any]]:
         labels = self.labels_of([row["id"] for row in rows])
+        scales = self._scales.of([row["sample"] for row in rows])
         return [
             {
                 "id": row["id"],
                 "predicted": row["label"],
                 "chance": chance,
-                "time": row["time"] and f"{row['time']:%Y-%m-%d %H:%M} UTC",
+                "time": row["time"] and f"{row['time'].astimezone(self.index.zone):{_CLOCK}}",
+                "length": row["length_px"],
+                "micrometres": scales[row["sample"]],
                 **labels.get(row["id"], {}),
                 **(vars(pictures[row["id"]]) if row["id"] in pictures else {}),
             }

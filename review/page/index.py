@@ -1,8 +1,10 @@
 """What the queues ask of every row of a run, in 18 bytes a row. All else is read when shown."""
 
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, tzinfo
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ import pyarrow.compute as pc
 
 from ...engine.machine import usable_cores
 from ...engine.sources.storage import stamp_of
-from ...engine.store.parts import list_parts, open_part, read_rows
+from ...engine.store.parts import list_parts, open_part, read_part, read_rows
 from ...engine.store.retrieval import rows_at
 from ...engine.store.rows import SCHEMAS, conform
 from ...engine.store.run import Run
@@ -22,10 +24,10 @@ from ...engine.store.tally import chances_of
 UNDATED = -(10**7)  # a day before any
 
 _THREADS = 4
+_EPOCH = date(1970, 1, 1).toordinal()
 _MICROSECONDS_A_DAY = 86_400 * 10**6
-_ANSWER = [
-    n for n in ("label", "time", "confidence", "chance_right") if n in SCHEMAS["predictions"].names
-]
+_ANSWER = ["label", "time", "confidence", "chance_right"]
+_SHOWN = [*_ANSWER, "length_px"]
 _INDEXED = pa.schema([SCHEMAS["predictions"].field(name) for name in ("digest", *_ANSWER)])
 _INDEXED = _INDEXED.set(1, pa.field("label", pa.dictionary(pa.int32(), pa.string())))
 
@@ -35,7 +37,7 @@ class Place(NamedTuple):
     row: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class IndexedPart:
     """For each row: its `key` (see `RowIndex.keys_of`), the number of its class, its chance of
     being right, and its day since 1970. `number` stays when the part is written again."""
@@ -50,10 +52,10 @@ class IndexedPart:
 
 
 class RowIndex:
-    """Follows a run to which `classify` is still adding."""
+    """Follows a run to which `classify` is still adding. Days are those of the `zone`."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, zone: tzinfo = UTC) -> None:
+        self._run, self.zone = run, zone
         self._classes = {name: number for number, name in enumerate(run.classes)}
         self._parts: dict[Path, IndexedPart] = {}
         self._numbers: dict[Path, int] = {}
@@ -74,6 +76,14 @@ class RowIndex:
             self._parts |= {part.path: part for part in self._pool.map(self._index, changed)}
             return [self._parts[path] for path in paths]
 
+    def count(self) -> int:
+        return sum(len(part.keys) for part in self.parts())
+
+    def for_each(self, work: Callable[[IndexedPart], None], parts: list[IndexedPart]) -> None:
+        """On threads of their own, so that no grid waits behind a long pass."""
+        with ThreadPoolExecutor(min(usable_cores(), _THREADS)) as pool:
+            list(pool.map(work, parts))
+
     def keys_of(self, rows: pa.Table) -> np.ndarray:
         """A number for each image, from its `digest` or, where that tells none apart, its `id`."""
         digests = rows["digest"].fill_null(0).to_numpy()
@@ -84,13 +94,38 @@ class RowIndex:
 
     def find(self, images: pa.Table) -> list[Place]:
         """Those that the run has, in their order, from their `id` and `digest`."""
-        keys = self.keys_of(images)
+        return self.places_of(self.keys_of(images))
+
+    def places_of(self, keys: np.ndarray) -> list[Place]:
+        """Those that the run has, in their order."""
         places = {
-            int(part.keys[row]): Place(part.path, int(row))
-            for part in (self.parts() if len(keys) else [])
-            for row in np.flatnonzero(among(part.keys, keys))
+            int(part.keys[row]): Place(part.path, row)
+            for part, rows in self._rows_of(keys)
+            for row in rows.tolist()
         }
         return [places[key] for key in keys.tolist() if key in places]
+
+    def read_numbers(self, keys: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+        """float32 (keys, columns), with NaN for what the run lacks."""
+        numbers, order = np.full((len(keys), len(columns)), np.nan, np.float32), np.argsort(keys)
+        for part, rows in self._rows_of(keys):
+            table = read_part(part.path, columns)
+            rows = rows[rows < len(table)]
+            own = order[np.searchsorted(keys, part.keys[rows], sorter=order)]
+            numbers[own] = np.column_stack(table.take(rows).columns)
+        return numbers
+
+    def days_of(self, rows: pa.Table) -> np.ndarray:
+        times = rows["time"].cast(pa.int64()).fill_null(UNDATED * _MICROSECONDS_A_DAY).to_numpy()
+        days = (times // _MICROSECONDS_A_DAY).astype(np.int32)
+        if self.zone is UTC:
+            return days
+        dated = np.setdiff1d(pa.array(days).unique(), UNDATED)
+        near = np.unique([dated - 1, dated, dated + 1])
+        dates = (date.fromordinal(day + _EPOCH) for day in near.tolist())
+        starts = [int(datetime.combine(day, time(), self.zone).timestamp()) for day in dates]
+        found = np.searchsorted(np.array(starts, np.int64) * 10**6, times, "right")
+        return np.append(UNDATED, near).astype(np.int32)[found]
 
     def read(self, places: list[Place]) -> list[dict[str, Any]]:
         """In their order, with what `fetch` takes and the model's answer.
@@ -98,7 +133,7 @@ class RowIndex:
         If a part was rewritten meanwhile, a place may hold another row or none.
         """
         wanted = _by_part(places)
-        read = self._pool.map(lambda part: rows_at(part, wanted[part], _ANSWER), wanted)
+        read = self._pool.map(lambda part: rows_at(part, wanted[part], _SHOWN), wanted)
         rows = {
             Place(part, int(number)): row
             for part, own in zip(wanted, read, strict=True)
@@ -114,6 +149,15 @@ class RowIndex:
     @property
     def _keeps_copies(self) -> bool:
         return self._run.header.get("keep_copies", False)
+
+    def _rows_of(self, keys: np.ndarray) -> Iterator[tuple[IndexedPart, np.ndarray]]:
+        # Keys are hashes, so their last 16 bits rule out most rows, in a seventh of the time.
+        is_ending = np.zeros(2**16, bool)
+        is_ending[keys.astype(np.uint16)] = True
+        for part in self.parts() if len(keys) else []:
+            rows = np.flatnonzero(is_ending.take(part.keys.astype(np.uint16)))
+            if len(rows := rows[among(part.keys[rows], keys)]):
+                yield part, rows
 
     def _needs_ids(self, rows: pa.Table) -> bool:
         return self._keeps_copies or rows["digest"].null_count > 0
@@ -133,7 +177,7 @@ class RowIndex:
             keys=self.keys_of(rows).copy(),
             taxa=np.array(numbers, np.uint16).take(labels.indices.to_numpy()),
             chances=chances_of(rows).astype(np.float32),
-            days=days_of(rows),
+            days=self.days_of(rows),
         )
 
 
@@ -142,9 +186,8 @@ def _by_part(places: list[Place]) -> dict[Path, np.ndarray]:
     return {part: np.array([place.row for place in own]) for part, own in groups}
 
 
-def days_of(rows: pa.Table) -> np.ndarray:
-    times = rows["time"].cast(pa.int64()).fill_null(UNDATED * _MICROSECONDS_A_DAY)
-    return (times.to_numpy() // _MICROSECONDS_A_DAY).astype(np.int32)
+def day_number(day: date) -> int:
+    return day.toordinal() - _EPOCH
 
 
 def among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from PIL import Image
 from ...engine.buckets.urls import is_url
 from ...engine.bundle.examples import Thumbnail
 from ...engine.errors import UnreadableImage
-from ...engine.images.measuring import pixels_of
+from ...engine.images.measuring import Content, pixels_of
 from ...engine.sources.names import prefix_of
 from ...engine.sources.storage import stamp_of
 from ...engine.store.retrieval import fetch
@@ -21,6 +22,8 @@ from ...engine.wording import many
 
 # Enough for the largest box on a screen of double density.
 THUMBNAIL_SIDE = 360
+
+_THREADS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +51,9 @@ class Picture:
 
 def pictures_of(run: Run, rows: list[dict[str, Any]]) -> dict[str, Picture]:
     """By id. One that the archive no longer has is left out."""
-    pictures = {}
-    for id, content in fetch(run, rows):
-        with suppress(UnreadableImage):
-            pixels = pixels_of(content)
-            picture = Picture.of(Thumbnail.of(pixels, THUMBNAIL_SIDE))
-            pictures[id] = replace(picture, whole=(pixels.shape[1], pixels.shape[0]))
-    return pictures
+    with ThreadPoolExecutor(_THREADS) as pool:
+        made = {id: pool.submit(_picture, content) for id, content in fetch(run, rows)}
+    return {id: picture for id, future in made.items() if (picture := future.result())}
 
 
 def whole_picture(run: Run, row: dict[str, Any]) -> bytes | None:
@@ -83,6 +82,15 @@ def describe_missing(run: Run, rows: list[dict[str, Any]]) -> str | None:
         "Connect its disk and reload this page. If it has moved, run codend classify on its new "
         f"place, with -o {run.path}."
     )
+
+
+def _picture(content: Content) -> Picture | None:
+    try:
+        pixels = pixels_of(content)
+    except UnreadableImage:
+        return None
+    picture = Picture.of(Thumbnail.of(pixels, THUMBNAIL_SIDE))
+    return replace(picture, whole=(pixels.shape[1], pixels.shape[0]))
 
 
 def _png(pixels: np.ndarray) -> bytes:

@@ -14,9 +14,9 @@ from .index import RowIndex
 _COMMON, _PRECISION = 0.05, 0.2
 
 
-def distrusted_days(run: Run) -> dict[str, Any]:
+def distrusted_days(run: Run, timezone: str | None) -> dict[str, Any]:
     """Worst first, with the estimate for the whole run."""
-    trust = estimate_accuracy(run)
+    trust = estimate_accuracy(run, timezone=timezone)
     days = [day for day in trust.distrusted() if day.period[0].isdigit()]  # not "undated"
     return {"days": days, "accuracy": trust.overall.estimated_accuracy, "fits": trust.verdict.fits}
 

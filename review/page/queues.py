@@ -7,15 +7,18 @@ server keeps no place for the browser, and checking an image moves no other.
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from ..checking import Review
-from .index import UNDATED, IndexedPart, Place, RowIndex, among, days_of
+from .index import UNDATED, IndexedPart, Place, RowIndex, among, day_number
+from .lookalikes import Ranked
 
-QUEUES = ("draw", "day", "doubtful", "any", "checked")
+BY_LOOK = ("groups", "strange", "like")
+QUEUES = ("draw", "day", "doubtful", "any", "checked", *BY_LOOK)
 FIRST = -1  # comes before every rank
 
 # The most doubtful are a tenth of the run, up to an hour's work.
@@ -26,12 +29,17 @@ _CHANCE_BITS, _PART_BITS, _ROW_BITS = 20, 18, 24
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    """A queue, and the choices that narrow it. Days are in UTC, and both count."""
+    """A queue, and the choices that narrow it. Both days count.
+
+    `like` has the ids of the images to match. `grouping` names groups that were made earlier.
+    """
 
     queue: str
     first_day: date | None = None
     last_day: date | None = None
     surest_first: bool = False
+    like: tuple[str, ...] = ()
+    grouping: int | None = None
 
 
 class Queue(Protocol):
@@ -45,6 +53,7 @@ class Queue(Protocol):
 
 
 def open_queue(view: View, review: Review, index: RowIndex) -> Queue:
+    """Any but those `BY_LOOK`, for which there is `ByLook`."""
     labels = review.labels()
     if view.queue == "draw":
         drawn = review.drawn()
@@ -57,6 +66,34 @@ def open_queue(view: View, review: Review, index: RowIndex) -> Queue:
         ranks = np.arange(len(labels)) + (2**40 - len(labels))  # which later labels leave alone
         return _Listed(index, labels, labels["label"].to_pylist(), ranks, np.ones(len(ranks), bool))
     return _Unchecked(view, review.run.classes, index, labels)
+
+
+class ByLook:
+    """Named lists of images, each nearest first. A list takes the place of a taxon.
+
+    Drawn images are left out: if the look-alikes among them were answered before the rest, the part
+    of the draw that is done would be no fair sample.
+    """
+
+    def __init__(self, lists: dict[str, Ranked], review: Review, index: RowIndex) -> None:
+        self._lists, self._index = lists, index
+        self._taken = np.append(index.keys_of(review.labels()), index.keys_of(review.drawn()))
+
+    def waiting(self) -> dict[str, int]:
+        keys = [ranked.keys for ranked in self._lists.values()]
+        numbers = np.repeat(np.arange(len(keys)), [len(own) for own in keys])
+        waits = ~among(np.concatenate([self._taken[:0], *keys]), self._taken)
+        left = np.bincount(numbers[waits], minlength=len(keys))
+        return dict(zip(self._lists, left.tolist(), strict=True))
+
+    def after(self, rank: int, taxon: str, count: int) -> tuple[list[Place], int]:
+        if taxon not in self._lists:
+            return [], rank
+        keys, distances = self._lists[taxon].keys, self._lists[taxon].distances
+        ranks = (distances.clip(0, 1000) * 2**_CHANCE_BITS).astype(np.int64) << 32 | keys % 2**32
+        rows = np.flatnonzero((ranks > rank) & ~among(keys, self._taken))
+        rows = rows[np.argsort(ranks[rows])[:count]]
+        return self._index.places_of(keys[rows]), int(ranks[rows].max(initial=rank))
 
 
 class _Listed:
@@ -90,7 +127,7 @@ class _Unchecked:
     ) -> None:
         self._view, self._classes, self._index, self._labels = view, classes, index, labels
         self._parts = index.parts()
-        self._most_chance = _doubt_limit(self._parts) if view.queue == "doubtful" else np.inf
+        self._most_chance = _doubt_limit(tuple(self._parts)) if view.queue == "doubtful" else np.inf
 
     def waiting(self) -> dict[str, int]:
         totals = np.zeros(len(self._classes), int)
@@ -98,7 +135,9 @@ class _Unchecked:
             taxa = part.taxa[self._in_view(part.days, part.chances)]
             totals += np.bincount(taxa, minlength=len(totals))
         labels = self._labels
-        labels = labels.filter(self._in_view(days_of(labels), labels["chance_right"].to_numpy()))
+        labels = labels.filter(
+            self._in_view(self._index.days_of(labels), labels["chance_right"].to_numpy())
+        )
         checked = Counter(labels["predicted"].to_pylist())
         names = ((self._classes[n], int(totals[n])) for n in np.argsort(-totals, kind="stable"))
         return {name: max(total - checked[name], 0) for name, total in names if total}
@@ -126,9 +165,9 @@ class _Unchecked:
     def _in_view(self, days: np.ndarray, chances: np.ndarray) -> np.ndarray:
         view, inside = self._view, chances <= self._most_chance
         if view.first_day or view.last_day:
-            inside &= days >= (_day_number(view.first_day) if view.first_day else UNDATED + 1)
+            inside &= days >= (day_number(view.first_day) if view.first_day else UNDATED + 1)
         if view.last_day:
-            inside &= days <= _day_number(view.last_day)
+            inside &= days <= day_number(view.last_day)
         return inside
 
     def _ranks(self, part: IndexedPart, rows: np.ndarray) -> np.ndarray:
@@ -137,14 +176,11 @@ class _Unchecked:
         return (levels << _PART_BITS | part.number) << _ROW_BITS | rows
 
 
-def _doubt_limit(parts: list[IndexedPart]) -> float:
+@lru_cache(1)
+def _doubt_limit(parts: tuple[IndexedPart, ...]) -> float:
     images = sum(len(part.chances) for part in parts)
     count, lowest = min(int(images * _DOUBTFUL_SHARE) + 1, _MOST_DOUBTFUL), np.zeros(0, np.float32)
     for part in parts:
         limit = lowest[-1] if len(lowest) == count else np.inf
         lowest = np.sort(np.append(lowest, part.chances[part.chances < limit]))[:count]
     return float(lowest.max(initial=0))
-
-
-def _day_number(day: date) -> int:
-    return (day - date(1970, 1, 1)).days

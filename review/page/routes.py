@@ -1,15 +1,16 @@
 """The addresses that the page asks for. A refusal is JSON, with an `error` for a person."""
 
 import getpass
-from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from flask import Flask, Response, abort, request
+from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import HTTPException
 
+from ...analysis.inputs.time_zones import read_zone
 from ...engine.errors import CodendError
 from ...engine.sources.locators import digest_of
 from ...engine.store.checked import UNSURE
@@ -23,6 +24,7 @@ from .queues import FIRST, QUEUES, View
 
 MOST_TILES = 400
 MOST_DRAWN = 100_000
+MOST_SEEDS = 9
 
 _ANSWERS = pa.schema([("id", pa.string()), ("label", pa.string())])
 _MOST_BYTES = 4 << 20
@@ -30,9 +32,15 @@ _MOST_BYTES = 4 << 20
 Json = dict[str, Any]
 
 
-def make_app(review: Review, folder: Path | None = None, micrometres: float | None = None) -> Flask:
+def make_app(
+    review: Review,
+    folder: Path | None = None,
+    micrometres: float | None = None,
+    timezone: str | None = None,
+) -> Flask:
     """`folder` holds labelled examples, and `micrometres` is the size of a pixel."""
-    run, grids, examples = review.run, Grids(review), Examples(review.run, folder)
+    run, grids = review.run, Grids(review, micrometres, read_zone(timezone))
+    examples = Examples(run, folder)
     key = f"{digest_of(str(run.path.resolve()), run.header['created'].encode()):x}"
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
@@ -48,14 +56,17 @@ def make_app(review: Review, folder: Path | None = None, micrometres: float | No
         if request.headers.get("Codend-Run") not in (None, "", key):
             abort(409, "This address now shows another run: reload the page.")
 
-    def classes() -> list[str]:
+    def names() -> Json:
+        """All the `classes` to choose from, and those that people have `used`."""
         known = review.classes()
         folded = {fold(name) for name in (*known, UNSURE)}
-        return [*known, *(name for name in examples.classes if fold(name) not in folded), UNSURE]
+        shown = [name for name in examples.classes if fold(name) not in folded]
+        used = {*review.labels()["label"].unique().to_pylist(), *examples.classes, UNSURE}
+        return {"classes": [*known, *shown, UNSURE], "used": sorted(used)}
 
     def saved(ids: list[str]) -> Json:
         labels = grids.labels_of(ids)
-        return {"labels": [labels.get(id, {"id": id}) for id in ids], "classes": classes()}
+        return {"labels": [labels.get(id, {"id": id}) for id in ids], **names()}
 
     @app.get("/")
     def page() -> Response:
@@ -66,10 +77,11 @@ def make_app(review: Review, folder: Path | None = None, micrometres: float | No
         return {
             "key": key,
             "name": run.path.resolve().name,
-            "images": sum(len(part.keys) for part in grids.index.parts()),
-            "classes": classes(),
+            "images": grids.index.count(),
+            **names(),
             "who": review.who or getpass.getuser(),
-            "micrometres": micrometres,
+            "embeddings": bool(run.header.get("embeddings")),
+            "knows_training": grids.lookalikes.knows_training,
         }
 
     @app.get("/api/grid")
@@ -92,7 +104,7 @@ def make_app(review: Review, folder: Path | None = None, micrometres: float | No
 
     @app.get("/api/days")
     def days() -> Json:
-        return distrusted_days(review.run)
+        return distrusted_days(review.run, timezone)
 
     @app.get("/api/counts")
     def counts() -> Json:
@@ -148,9 +160,9 @@ def _number(given: Any, least: int, most: int) -> int:
     return int(given)
 
 
-def _view(asked: Mapping[str, str]) -> View:
+def _view(asked: MultiDict[str, str]) -> View:
     if asked.get("queue") not in QUEUES:
-        abort(400, "There is no such queue: press 1 to 6.")
+        abort(400, "There is no such queue: press 1 to 8.")
     try:
         first, last = (
             date.fromisoformat(asked[end]) if end in asked else None for end in ("from", "to")
@@ -162,4 +174,6 @@ def _view(asked: Mapping[str, str]) -> View:
         first_day=first,
         last_day=last,
         surest_first=asked.get("order") == "surest",
+        like=tuple(asked.getlist("like")[:MOST_SEEDS]),
+        grouping=_number(asked["grouping"], 0, 2**63 - 1) if "grouping" in asked else None,
     )

@@ -24,9 +24,10 @@ def serve(
     examples: Path | None = None,
     micrometres: float | None = None,
     who: str | None = None,
+    timezone: str | None = None,
 ) -> None:
     """Until interrupted. `on_ready` is given the page's address."""
-    app = make_app(Review(run, who), examples, micrometres)
+    app = make_app(Review(run, who), examples, micrometres, timezone)
     with _listen(port) as listener:
         on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}/")
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a short wait is no news

@@ -11,10 +11,15 @@ export async function openRun() {
   return run;
 }
 
-export function get(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return send(`api/${path}?${new URLSearchParams(given)}`, {});
+/** A list gives its name once for each value, and what is empty is left out. */
+export function encode(query) {
+  const pairs = Object.entries(query).flatMap(([name, value]) =>
+    [value].flat().map((one) => [name, one]),
+  );
+  return new URLSearchParams(pairs.filter(([, value]) => value != null && value !== ""));
 }
+
+export const get = (path, query = {}) => send(`api/${path}?${encode(query)}`, {});
 
 export async function post(path, body = {}) {
   try {

@@ -36,6 +36,16 @@ export async function showExamples(name, grid) {
 
   const pictures = examples?.pictures ?? [];
   const source = pictures.length ? SOURCES[examples.source] : "";
+  draw(name, source, pictures, grid, examples ? NONE : "");
+}
+
+/** The images that "more like this" matches. */
+export function showSeeds(seeds, grid) {
+  latest = null;
+  draw(seeds.length > 1 ? "Like these" : "Like this", seeds[0].label ?? "", seeds, grid, "");
+}
+
+function draw(name, source, pictures, grid, otherwise) {
   byId("examples-title").replaceChildren(
     element("span", "name", name),
     element("span", "", source),
@@ -43,9 +53,7 @@ export async function showExamples(name, grid) {
   const columns = grid.box.width > 120 ? 2 : 3;
   const side = (WIDTH + GAP) / columns - GAP;
   const box = { width: side, height: side };
-  const tiles = pictures.slice(0, columns ** 2).map((one) => drawTile(one, box, grid.scale));
+  const tiles = pictures.slice(0, columns ** 2).map((one) => drawTile(one, box, grid.scaleOf(one)));
   byId("examples").style.grid = `auto-flow ${side}px / repeat(${columns}, 1fr)`;
-  byId("examples").replaceChildren(
-    ...(tiles.length ? tiles : [element("p", "", examples ? NONE : "")]),
-  );
+  byId("examples").replaceChildren(...(tiles.length ? tiles : [element("p", "", otherwise)]));
 }

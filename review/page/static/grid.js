@@ -2,7 +2,9 @@
 // confirmed has been seen.
 
 import { byId, element, percent } from "./dom.js";
-import { commonScale, drawLabel, drawScaleBar, drawTile, fittingScale } from "./tiles.js";
+import { isByLook } from "./queue.js";
+import { commonPixel, commonScale, describeLength, fittingScale, stretchOf } from "./tiles.js";
+import { drawLabel, drawScaleBar, drawTile } from "./tiles.js";
 
 const GAP = 3;
 const SIDES = [64, 76, 92, 112, 140, 180];
@@ -15,15 +17,14 @@ export class Grid {
   cursor = 0;
   columns = 1;
   isLarge = false;
-  /** Screen pixels for each pixel of an image; null if each fills its box. */
+  /** Screen pixels for each common pixel; null if each image fills its box. */
   scale = null;
+  /** The common pixel's side in micrometres, if it is known. */
+  pixel = null;
   side = Number(localStorage.side) || 92;
   hasTrueSizes = localStorage.sizes !== "fill";
   #anchor = 0;
-
-  constructor(micrometres) {
-    this.micrometres = micrometres;
-  }
+  #queue = null;
 
   get capacity() {
     const { columns, rows } = this.#layout(this.side);
@@ -43,8 +44,14 @@ export class Grid {
     return (this.isLarge ? this.targets : others).filter((tile) => tile.src && !tile.label);
   }
 
-  show(tiles) {
+  scaleOf(picture) {
+    return this.scale && this.scale * stretchOf(picture, this.pixel);
+  }
+
+  show(tiles, queue) {
     this.tiles = tiles;
+    this.#queue = queue;
+    this.pixel = commonPixel(tiles);
     this.selected.clear();
     this.cursor = this.#anchor = 0;
     this.isLarge &&= tiles.length > 0;
@@ -93,7 +100,8 @@ export class Grid {
     const { columns, box } = this.#layout(side);
     this.columns = columns;
     this.box = box;
-    this.scale = this.hasTrueSizes && this.tiles.length ? commonScale(this.tiles, box) : null;
+    const hasScale = this.hasTrueSizes && this.tiles.length;
+    this.scale = hasScale ? commonScale(this.tiles, box, this.pixel) : null;
     byId("grid").style.grid = `auto-flow ${box.height}px / repeat(${columns}, 1fr)`;
     byId("grid").replaceChildren(...this.tiles.map((tile, place) => this.#drawTile(tile, place)));
     this.mark();
@@ -107,16 +115,16 @@ export class Grid {
     });
     byId("grid").setAttribute("aria-activedescendant", `tile-${this.cursor}`);
     const hasBar = this.scale && !this.isLarge && this.tiles.some((tile) => tile.src);
-    byId("scale").replaceChildren(
-      ...(hasBar ? drawScaleBar(this.scale, this.micrometres, 90) : []),
-    );
+    byId("scale").replaceChildren(...(hasBar ? drawScaleBar(this.scale, this.pixel, 90) : []));
     byId("large").hidden = !this.isLarge;
     if (this.isLarge) this.#drawLarge(this.tiles[this.cursor]);
     const count = this.rest.length;
     const which = this.isLarge
       ? "this one"
       : `${count < this.tiles.length ? "the other" : "all"} ${count}`;
-    byId("confirm-text").textContent = count ? `Confirm ${which}` : "Next";
+    const verb = isByLook({ queue: this.#queue }) ? "Name" : "Confirm";
+    const goesOn = !count || this.#queue === "strange";
+    byId("confirm-text").textContent = goesOn ? "Next" : `${verb} ${which}`;
   }
 
   #layout(side) {
@@ -129,9 +137,13 @@ export class Grid {
   }
 
   #drawTile(tile, place) {
-    const node = drawTile(tile, this.box, this.scale);
+    const node = drawTile(tile, this.box, this.scaleOf(tile));
     Object.assign(node, { id: `tile-${place}`, role: "option", title: tile.id });
-    node.append(tile.label ? drawLabel(tile) : element("small", "chance", percent(tile.chance)));
+    // Among look-alikes the model's names differ, and a chance means nothing without its name.
+    const says = isByLook({ queue: this.#queue })
+      ? element("small", "says", tile.predicted)
+      : element("small", "chance", percent(tile.chance));
+    node.append(tile.label ? drawLabel(tile) : says);
     return node;
   }
 
@@ -145,6 +157,7 @@ export class Grid {
     const facts = [
       `${this.cursor + 1} of ${this.tiles.length}${this.selected.has(tile) ? ", selected" : ""}`,
       `The model says ${tile.predicted}, with a ${percent(tile.chance)} chance of being right`,
+      tile.length && `${describeLength(tile)} long`,
       tile.time,
       tile.label && tile.who && `Checked by ${tile.who}`,
     ];
@@ -152,7 +165,7 @@ export class Grid {
       "figcaption",
       "",
       element("span", "", facts.filter(Boolean).join(" · ")),
-      element("span", "", ...(tile.src ? drawScaleBar(scale, this.micrometres, 140) : [])),
+      element("span", "", ...(tile.src ? drawScaleBar(scale, tile.micrometres, 140) : [])),
       element("span", "id", tile.id),
     );
     byId("large").replaceChildren(node, caption);

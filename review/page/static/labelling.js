@@ -3,6 +3,7 @@
 import { post } from "./api.js";
 import { images, showProblem, showStatus } from "./dom.js";
 import { forgetCheckedExamples } from "./examples.js";
+import { isByLook } from "./queue.js";
 import { advance, goBack, grid, open, queue, recount, refreshTaxa, run } from "./screen.js";
 import { inTurn } from "./turns.js";
 
@@ -20,7 +21,8 @@ export function label(tiles, name) {
   });
 }
 
-export function confirm() {
+/** Label the rest as `name` or, with none, as the model does, and go on. */
+export function confirm(name) {
   const [seen, meant] = [queue.page, grid.rest];
   const goesOn = !grid.isLarge || grid.cursor === grid.tiles.length - 1;
   letGo(meant);
@@ -28,11 +30,14 @@ export function confirm() {
     if (queue.page !== seen) return; // pressed before these images showed
     const tiles = meant.filter((tile) => !tile.label && !grid.selected.has(tile));
     if (tiles.length) {
-      const labels = tiles.map(({ id, predicted }) => ({ id, label: predicted }));
+      const labels = tiles.map(({ id, predicted }) => ({ id, label: name ?? predicted }));
       await save("labels", { labels, keep: true });
-      showStatus(`Saved: ${images(tiles.length)} confirmed as ${seen.taxon}`);
+      const how = name ? `as ${name}` : `confirmed as ${seen.taxon}`;
+      showStatus(`Saved: ${images(tiles.length)} ${how}`);
     }
     if (!goesOn) return;
+    // Those taken out of a group need no name: they come again when the rest is regrouped.
+    if (isByLook(seen.query) && !grid.isLarge) return advance();
     if (!grid.tiles.some((tile) => tile.src && !tile.label)) return advance();
     if (!tiles.length && grid.selected.size)
       showStatus("Type a class for those selected, or press Esc");
@@ -46,7 +51,7 @@ export async function undo() {
   showStatus(labels.length ? `Undone: ${images(labels.length)}` : "Nothing to undo");
   const holdsThem = (page) => page.tiles.some(({ id }) => id === labels[0].id);
   if (labels.length && !holdsThem(queue.page) && !goBack(holdsThem))
-    await open({ ...queue.query, taxon });
+    await open(isByLook(queue.query) ? queue.query : { ...queue.query, taxon });
 }
 
 export async function draw(count) {
@@ -66,7 +71,7 @@ function letGo(tiles) {
 async function save(path, body) {
   const saved = await post(path, body);
   queue.relabel(saved.labels);
-  run.classes = saved.classes;
+  Object.assign(run, { classes: saved.classes, used: saved.used });
   showProblem(queue.page.problem);
   grid.draw();
   forgetCheckedExamples();

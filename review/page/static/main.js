@@ -1,15 +1,19 @@
 // What each command does, from a key or the mouse.
 
-import { byId, images } from "./dom.js";
+import { byId, images, showStatus } from "./dom.js";
 import { showExamples } from "./examples.js";
 import { showRun } from "./frame.js";
 import { listenToKeys } from "./keys.js";
 import { confirm, draw, label, undo } from "./labelling.js";
+import { noteName, suggestName } from "./naming.js";
 import { openPicker } from "./picker.js";
+import { isByLook } from "./queue.js";
 import { advance, distrustedDays, goBack, open, recount, redraw } from "./screen.js";
 import { grid, queue, run, showOwnExamples } from "./screen.js";
 import { UNSURE } from "./tiles.js";
 import { inBackground, inTurn } from "./turns.js";
+
+const MOST_SEEDS = 9;
 
 async function nextDay() {
   const days = await distrustedDays();
@@ -34,6 +38,36 @@ function pick(options, onPick) {
   openPicker({ ...options, onHighlight: (name) => showExamples(name, grid), onClose });
 }
 
+/** A model's classes must not complete the new names typed for a camera that it does not fit. */
+const namesOffered = () => (isByLook(queue.query) && run.fits === false ? run.used : run.classes);
+
+/** Look-alikes have no one label to confirm, so Enter asks for theirs. */
+function nameTheRest() {
+  const [{ page }, tiles] = [queue, grid.rest];
+  const options = { title: `Label ${images(tiles.length)} as`, names: namesOffered() };
+  pick({ ...options, allowsNew: true, suggested: suggestName(page, tiles, run.fits) }, (name) => {
+    if (queue.page !== page) return showStatus("Not saved: other images have come meanwhile");
+    if (!grid.isLarge) noteName(page, name);
+    confirm(name);
+  });
+}
+
+function enter(event) {
+  if (queue.query.queue === "strange") return commands[grid.isLarge ? "right" : "skip"](event);
+  return isByLook(queue.query) && grid.rest.length ? nameTheRest() : confirm();
+}
+
+function escape() {
+  if (grid.isLarge) return commands.large();
+  if (grid.selected.size || queue.query.queue !== "like") return grid.select([]);
+  inTurn(() => goBack(({ query }) => query.queue !== "like"));
+}
+
+function moreLikeThis() {
+  const like = grid.targets.slice(0, MOST_SEEDS).map(({ id }) => id);
+  inTurn(() => open({ queue: "like", like }));
+}
+
 function resize(step) {
   grid.resize(step);
   inTurn(() => open(queue.query));
@@ -50,7 +84,7 @@ const commands = {
   toggle: () => grid.toggle(),
   selectAll: () =>
     grid.select(grid.tiles.filter((tile) => !tile.label || queue.query.queue === "checked")),
-  escape: () => (grid.isLarge ? commands.large() : grid.select([])),
+  escape,
   large() {
     grid.isLarge = !grid.isLarge && grid.tiles.length > 0;
     grid.mark();
@@ -59,25 +93,27 @@ const commands = {
     const tiles = grid.targets.filter((tile) => tile.src);
     const options = {
       title: `Label ${images(tiles.length)} as`,
-      names: run.classes,
+      names: namesOffered(),
       allowsNew: true,
     };
     if (tiles.length) pick({ ...options, typed: event.key }, (name) => label(tiles, name));
   },
   unsure: () => label(grid.targets, UNSURE),
-  confirm,
+  confirm: enter,
   undo: () => inTurn(undo),
   skip: () => inTurn(advance),
   back: () => inTurn(() => goBack()),
   previousTaxon: () => inTurn(() => stepTaxon(-1)),
   nextTaxon: () => inTurn(() => stepTaxon(1)),
   findTaxon() {
-    const names = new Set([...queue.page.taxa.map(({ name }) => name), ...run.classes]);
+    const others = isByLook(queue.query) ? [] : run.classes;
+    const names = new Set([...queue.page.taxa.map(({ name }) => name), ...others]);
     pick({ title: "Go to", names: [...names] }, (taxon) => goTo({ taxon }));
   },
   day: () => inTurn(nextDay),
+  like: moreLikeThis,
   ...Object.fromEntries(
-    ["draw", "doubtful", "any", "checked", "counts"].map((name) => [
+    ["draw", "doubtful", "any", "checked", "counts", "groups", "strange"].map((name) => [
       name,
       () => inTurn(() => open({ queue: name })),
     ]),

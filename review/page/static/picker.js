@@ -26,8 +26,11 @@ function matches(names, typed) {
   return ranked.sort((a, b) => a.rank - b.rank).slice(0, MOST_SHOWN);
 }
 
-/** `onHighlight` hears of each name on the way, and `onClose` of the one taken, or of null. */
-export function openPicker({ title, names, typed = "", allowsNew, onHighlight, onClose }) {
+/**
+ * It opens with a letter `typed`, or with a `suggested` name that typing replaces.
+ * `onHighlight` hears of each name on the way, and `onClose` of the one taken, or of null.
+ */
+export function openPicker({ title, names, typed, suggested, allowsNew, onHighlight, onClose }) {
   const [input, list] = [byId("picker-text"), byId("picker-options")];
   let options = [];
   let place = 0;
@@ -40,7 +43,7 @@ export function openPicker({ title, names, typed = "", allowsNew, onHighlight, o
   }
 
   function highlight(wanted) {
-    place = (wanted + options.length) % options.length;
+    place = wanted == null ? -1 : (wanted + options.length) % options.length;
     [...list.children].forEach((node, at) => (node.ariaSelected = at === place));
     list.children[place]?.scrollIntoView({ block: "nearest" });
     input.setAttribute("aria-activedescendant", `option-${place}`);
@@ -58,15 +61,15 @@ export function openPicker({ title, names, typed = "", allowsNew, onHighlight, o
       options.push({ name: input.value.trim(), isNew: true });
     }
     list.replaceChildren(...options.map(drawOption));
-    highlight(0);
+    highlight(allowsNew && !input.value ? null : 0); // or a second Enter would give any label
   };
   input.onkeydown = (event) => {
     event.stopPropagation();
     const action = {
       ArrowDown: () => highlight(place + 1),
-      ArrowUp: () => highlight(place - 1),
+      ArrowUp: () => highlight(Math.max(place, 0) - 1),
       Tab: () => highlight(place + (event.shiftKey ? -1 : 1)),
-      Enter: () => options[place] && close(options[place].name),
+      Enter: () => !event.repeat && options[place] && close(options[place].name),
       Escape: () => close(null),
     }[event.key];
     if (!action || event.isComposing) return;
@@ -78,7 +81,8 @@ export function openPicker({ title, names, typed = "", allowsNew, onHighlight, o
 
   byId("picker-title").textContent = title;
   byId("picker").hidden = false;
-  input.value = typed;
+  input.value = typed ?? suggested ?? "";
   input.focus();
+  if (suggested) input.select();
   input.oninput();
 }

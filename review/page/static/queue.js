@@ -1,26 +1,32 @@
 // Where the person is: a queue, a taxon and a place in it. The address holds all but the place.
 
-import { get } from "./api.js";
+import { encode, get } from "./api.js";
 
 const KEPT_FOR_GOING_BACK = 30;
 
+/** The queues that go by embeddings. Each lists groups of images where the others list taxa. */
+export const isByLook = ({ queue }) => ["groups", "strange", "like"].includes(queue);
+
+/** Whether two queries are of one queue, whatever their taxon. */
+export const isSameQueue = (one, other) =>
+  `${encode({ ...one, taxon: null })}` === `${encode({ ...other, taxon: null })}`;
+
 export class Queue {
   /** The server's latest grid, with the `query` that gave it. */
-  page = { query: {}, taxa: [], tiles: [] };
+  page = { query: {}, taxa: [], tiles: [], seeds: [] };
   /** The promise of the grid after it. */
   ahead = null;
   #earlier = [];
 
-  constructor() {
-    this.query = {
-      queue: "draw",
-      ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))),
-    };
+  constructor(hasEmbeddings) {
+    const given = new URLSearchParams(location.hash.slice(1));
+    this.query = { queue: "draw", ...Object.fromEntries(given), like: given.getAll("like") };
+    this.hasEmbeddings = hasEmbeddings;
   }
 
   async open(query, size) {
     this.ahead = null;
-    this.#turnTo(await fetchPage(query, size));
+    this.#turnTo(await this.#fetch(query, size));
   }
 
   /** The next grid of this taxon, or else the first of the next that has any. */
@@ -41,9 +47,9 @@ export class Queue {
   /** Ask again how many of each taxon are left. False if the answer is of no use. */
   async refreshTaxa() {
     const asked = this.query;
-    if (!hasImages(asked)) return false;
+    if (!this.#hasImages(asked)) return false;
     const { taxa } = await get("taxa", asked);
-    const isSame = ["queue", "from", "to"].every((key) => asked[key] === this.query[key]);
+    const isSame = isSameQueue(asked, this.query);
     if (isSame) this.page.taxa = taxa;
     return isSame;
   }
@@ -60,12 +66,24 @@ export class Queue {
   relabel(labels) {
     const byId = new Map(labels.map(({ id, label, who }) => [id, { label, who }]));
     for (const page of [...this.#earlier, this.page]) {
-      for (const tile of page.tiles) Object.assign(tile, byId.get(tile.id));
+      for (const tile of [...page.tiles, ...page.seeds]) Object.assign(tile, byId.get(tile.id));
     }
   }
 
   #fetchNext(size) {
-    return fetchPage({ ...this.query, after: this.page.cursor, onward: 1 }, size);
+    return this.#fetch({ ...this.query, after: this.page.cursor, onward: 1 }, size);
+  }
+
+  async #fetch({ after, onward, ...query }, size) {
+    const page = this.#hasImages(query)
+      ? await get("grid", { ...query, after, onward, size })
+      : { taxa: [], tiles: [], seeds: [] };
+    return { ...page, size, query: { ...query, taxon: page.taxon, grouping: page.grouping } };
+  }
+
+  #hasImages(query) {
+    if (isByLook(query)) return this.hasEmbeddings && (query.queue !== "like" || query.like.length);
+    return query.queue !== "counts" && (query.queue !== "day" || query.from);
   }
 
   #turnTo(page) {
@@ -78,16 +96,6 @@ export class Queue {
     this.page = page;
     this.query = page.query;
     this.ahead = null;
-    const given = Object.entries(page.query).filter(([, value]) => value);
-    history.replaceState(null, "", `#${new URLSearchParams(given)}`);
+    history.replaceState(null, "", `#${encode(page.query)}`);
   }
-}
-
-const hasImages = ({ queue, from }) => queue !== "counts" && (queue !== "day" || from);
-
-async function fetchPage({ after, onward, ...query }, size) {
-  const page = hasImages(query)
-    ? await get("grid", { ...query, after, onward, size })
-    : { taxa: [], tiles: [] };
-  return { ...page, size, query: { ...query, taxon: page.taxon } };
 }

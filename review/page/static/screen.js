@@ -2,25 +2,27 @@
 
 import { get, openRun } from "./api.js";
 import { showCounts } from "./counts.js";
-import { byId, showProblem } from "./dom.js";
-import { showExamples } from "./examples.js";
+import { byId, showProblem, showStatus } from "./dom.js";
+import { showExamples, showSeeds } from "./examples.js";
 import { showFilters, showSheet, showTaxa, showTrust } from "./frame.js";
 import { Grid } from "./grid.js";
-import { Queue } from "./queue.js";
+import { Queue, isByLook } from "./queue.js";
 import { inBackground } from "./turns.js";
 
 export const run = await openRun().catch((error) => {
   showProblem(error.message);
   throw error;
 });
-export const grid = new Grid(run.micrometres);
-export const queue = new Queue();
+export const grid = new Grid();
+export const queue = new Queue(run.embeddings);
 
 let counts = null;
 let days = null;
 
 export async function open(query) {
-  await queue.open(query, grid.capacity);
+  const opening = queue.open(query, grid.capacity);
+  if (isByLook(query) && !query.taxon) showStatus("Comparing images…");
+  await opening.finally(() => isByLook(query) && !query.taxon && showStatus(""));
   showPage();
 }
 
@@ -43,7 +45,9 @@ export function redraw() {
 }
 
 export function showOwnExamples() {
-  showExamples(grid.tiles.length ? queue.page.taxon : null, grid);
+  const { query, taxon, seeds } = queue.page;
+  if (seeds.length) showSeeds(seeds, grid);
+  else showExamples(grid.tiles.length && !isByLook(query) ? taxon : null, grid);
 }
 
 /** Worst first. */
@@ -51,6 +55,7 @@ export async function distrustedDays() {
   if (!days) {
     const trust = await get("days");
     showTrust(trust);
+    run.fits = trust.fits;
     showFilters(queue.query);
     days = trust.days.map(({ period }) => period);
   }
@@ -59,21 +64,21 @@ export async function distrustedDays() {
 
 // These keep out of the turns, so that nobody waits for figures.
 export const refreshTaxa = inBackground(async () => {
-  if (await queue.refreshTaxa()) showTaxa(queue.page);
+  if (await queue.refreshTaxa()) showTaxa(queue.page, run);
 });
 export const recount = inBackground(async () => {
   counts = await get("counts");
   showCounts(counts);
-  showSheet(queue.page, counts);
+  showSheet(queue.page, counts, run);
 });
 
 function showPage() {
   const { page } = queue;
   showProblem(page.problem);
-  grid.show(page.tiles);
+  grid.show(page.tiles, page.query.queue);
   showFilters(page.query);
-  showTaxa(page);
-  showSheet(page, counts);
+  showTaxa(page, run);
+  showSheet(page, counts, run);
   showOwnExamples();
   if (!document.activeElement.closest("#filters, #picker")) byId("grid").focus();
   queue.fetchAhead(grid.capacity);

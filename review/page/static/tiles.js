@@ -12,8 +12,19 @@ export function fittingScale(picture, box) {
   return Math.min((box.width - 4) / picture.width, (box.height - 4) / picture.height);
 }
 
-export function commonScale(pictures, box) {
-  const scales = pictures.filter((one) => one.src).map((one) => fittingScale(one, box));
+/** The side of a pixel in most of these, in micrometres; null unless all have one. */
+export function commonPixel(pictures) {
+  const sides = pictures.map((one) => one.micrometres).sort((a, b) => a - b);
+  return sides.every(Boolean) ? (sides[sides.length >> 1] ?? null) : null;
+}
+
+/** How many common pixels one of its own is worth, as cameras may differ within a grid. */
+export const stretchOf = (picture, pixel) => (pixel ? (picture.micrometres ?? pixel) / pixel : 1);
+
+export function commonScale(pictures, box, pixel) {
+  const scales = pictures
+    .filter((one) => one.src)
+    .map((one) => fittingScale(one, box) / stretchOf(one, pixel));
   scales.sort((a, b) => b - a);
   return Math.min(scales[Math.ceil(scales.length * SHARE_THAT_FITS) - 1] ?? 1, MOST_ZOOM);
 }
@@ -38,6 +49,14 @@ export function drawLabel({ label, predicted }) {
   if (label === UNSURE) return element("span", "name unsure", "? unsure");
   if (label === predicted) return element("span", "name confirmed", `✓ ${label}`);
   return element("span", "name changed", `→ ${label}`);
+}
+
+/** The organism's, in micrometres if a pixel's size is known. */
+export function describeLength({ length, micrometres }) {
+  if (!length) return null;
+  if (!micrometres) return `${number(length)} px`;
+  const size = Number((length * micrometres).toPrecision(2));
+  return size < 1000 ? `${size} µm` : `${size / 1000} mm`;
 }
 
 /** A bar of a round length, and its caption: in micrometres if a pixel's size is known. */

@@ -4,7 +4,13 @@ import pytest
 from archives import jpeg, write_files
 from runs import images, write_run
 
+from codend.engine import open_run
+from codend.engine.bundle.embedding import EMBEDDING, WIDTH, embedding_column, quantise
+from codend.engine.files import write_json
+from codend.engine.sharding import Shard
 from codend.engine.sources.locators import digest_of
+from codend.engine.store.parts import list_parts
+from codend.engine.store.tables import Tables
 from codend.review import Review
 from codend.review.page.routes import make_app
 
@@ -28,6 +34,23 @@ def run(tmp_path):
             rows = rows.set_column(rows.column_names.index(name), name, cells)
         tables.append(rows)
     return write_run(tmp_path / "run", *tables, classes=CLASSES, archive=tmp_path / "archive")
+
+
+@pytest.fixture
+def embedded(run):
+    """`run` with embeddings. An image's look is the last digit of its number."""
+    random = np.random.default_rng(0)
+    looks = random.normal(size=(10, WIDTH))
+
+    def embed(rows):
+        own = looks[[int(id[-6]) for id in rows["id"].to_pylist()]]
+        values = quantise(own + random.normal(size=own.shape) / 2)
+        return rows.append_column(EMBEDDING, embedding_column(values))
+
+    for part in list_parts(run.path / "predictions"):
+        Tables(run.path, Shard()).revise(part, embed)
+    write_json(run.path / "run.json", run.header | {"embeddings": True})
+    return open_run(run.path)
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Response
 
+from codend.engine.sharding import Shard
+from codend.engine.store.tables import Tables
 from codend.review import Review
 from codend.review.page.routes import make_app
 
@@ -191,6 +193,59 @@ def test_days_and_dates(page, run, host):
     press(page, "/ 'img' Enter")
     assert Counter(id[:10] for id in shown(page)) == {"2020-05-14": 15}
     expect(page.locator("#title")).to_have_text(run.classes[2])
+
+
+def test_a_group_is_named_without_its_odd_ones_and_grown(page, embedded, host):
+    visit(page, host(make_app(Review(embedded))))
+    press(page, "7")
+    group = shown(page)
+    press(page, "ArrowRight Space Enter 'rod' Enter")
+    named = dict.fromkeys(set(group) - {group[1]}, "rod")
+    assert stored(embedded) == named and not set(shown(page)) & set(group)
+    press(page, "Control+z")
+    assert not stored(embedded) and shown(page) == group
+
+    press(page, "'disc' Enter 9")
+    alike = shown(page)
+    assert {id[-6] for id in alike[:19]} == {group[0][-6]} and group[0] not in alike
+    page.reload()
+    settle(page)
+    assert shown(page) == alike
+    press(page, "Enter")
+    expect(page.locator("#picker-text")).to_have_value("disc")
+    press(page, "Enter")
+    assert stored(embedded) == dict.fromkeys([group[0], *alike], "disc")
+
+    press(page, "8")
+    strange = shown(page)
+    expect(page.locator("#subtitle")).to_contain_text("no training embeddings")
+    press(page, "9")
+    press(page, "Enter Delete Enter Escape Escape")  # with no name, Enter gives none
+    assert shown(page) == strange
+    press(page, "Enter")
+    assert len(stored(embedded)) == len(alike) + 1
+
+
+def test_two_cameras_share_a_true_scale_and_a_run_says_how_to_get_embeddings(page, run, host):
+    sides = {"loose": 2, "2020-05-14 2359": 8, "2020-05-15 2359": 8}
+    samples = [{"sample": name, "pixel_um": sides[name], "is_revised": True} for name in sides]
+    Tables(run.path, Shard()).save_samples(samples)
+    with page.expect_response("**/api/grid*") as answer:
+        visit(page, host(make_app(Review(run))) + "#queue=any")
+    length, unit = page.locator("#scale").inner_text().split()
+    bar = page.locator("#scale .bar").bounding_box()["width"]
+    micrometres = float(length) * {"µm": 1, "mm": 1000}[unit] / bar
+    widths = page.locator("#grid .tile").evaluate_all(
+        "tiles => tiles.map(tile => !tile.querySelector('.shrunk') && tile.firstChild.width)"
+    )
+    tiles = [one for one in zip(answer.value.json()["tiles"], widths, strict=True) if one[1]]
+    assert {tile["micrometres"] for tile, _ in tiles} == {2, 8}
+    for tile, width in tiles:
+        assert width == pytest.approx(tile["width"] * tile["micrometres"] / micrometres, 0.06, 1)
+
+    for key in "978":
+        press(page, key)
+        expect(page.locator("#sheet-text")).to_contain_text("--embeddings")
 
 
 def test_another_site_in_the_browser_gets_nothing(page, run, host):

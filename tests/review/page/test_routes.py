@@ -2,57 +2,34 @@ import base64
 import io
 import random
 import shutil
+from datetime import date, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from archives import drawn, encode, jpeg, write_files
 from containers import tar_of, zip_of
 from instruments import V2, bin_files, cell
+from paging import give, grid, ids_in, walk
 from PIL import Image
 
 from codend.engine import classify, open_run
 from codend.engine.bundle.examples import Thumbnail
 from codend.engine.sharding import Shard
 from codend.engine.store.parts import list_parts
+from codend.engine.store.rows import TIME
 from codend.engine.store.tables import Tables
 from codend.review import Review
+from codend.review.page.index import UNDATED, RowIndex
 from codend.review.page.routes import make_app
 
 RELEASED = Path(__file__).parents[2] / "released/version-1"
 
 
-def grid(client, queue="any", **query):
-    answer = client.get("/api/grid", query_string={"queue": queue, **query})
-    assert answer.status_code == 200, answer.json
-    return answer.json
-
-
-def walk(client, size=7, **query):
-    """The tiles of each taxon in a queue, grid by grid."""
-    found = {}
-    for taxon in grid(client, **query)["taxa"]:
-        tiles, cursor = [], -1
-        while (page := grid(client, **query, taxon=taxon["name"], after=cursor, size=size))[
-            "tiles"
-        ]:
-            tiles, cursor = tiles + page["tiles"], page["cursor"]
-        assert len(tiles) == taxon["left"]
-        found[taxon["name"]] = tiles
-    return found
-
-
-def ids_in(client, **query):
-    found = walk(client, **query).items()
-    return {taxon: [tile["id"] for tile in tiles] for taxon, tiles in found if tiles}
-
-
 def by_taxon(rows, column="label"):
     return {t: [r["id"] for r in rows if r[column] == t] for t in {r[column] for r in rows}}
-
-
-def give(client, ids, label):
-    return client.post("/api/labels", json={"labels": [{"id": id, "label": label} for id in ids]})
 
 
 def pixels_in(data):
@@ -77,6 +54,37 @@ def test_each_queue_gives_its_unchecked_images_once_and_in_order(run, client):
         unchecked = [row for row in expected if row["id"] not in checked]
         assert ids_in(client, size=25, **query) == by_taxon(unchecked), query
     assert sorted(ids_in(client, queue="checked", size=25)["cyclops"]) == sorted(checked)
+
+
+@pytest.mark.parametrize("timezone", ["Europe/Zurich", "UTC-2", "Pacific/Kiritimati"])
+def test_days_are_those_of_the_timezone(run, timezone):
+    client = make_app(Review(run), timezone=timezone).test_client()
+    day = "2020-05-15" if timezone == "UTC-2" else "2020-05-16"
+    assert [one["period"] for one in client.get("/api/days").json["days"]] == [day]
+    give(client, ["2020-05-15 2359/0.jpeg"], "cyclops")
+    tiles = walk(client, size=50, **{"from": day, "to": day}).values()
+    tiles = [tile for own in tiles for tile in own]
+    assert len(tiles) == 39 and {tile["time"][:10] for tile in tiles} == {day}
+
+
+@pytest.mark.parametrize("zone", ["Europe/Zurich", "America/Santiago", "Asia/Kathmandu"])
+def test_local_days_follow_the_clocks(run, zone):
+    seconds = np.random.default_rng(0).integers(1_577_836_800, 1_609_459_200, 20_000)
+    days = [datetime.fromtimestamp(one, ZoneInfo(zone)).date() for one in seconds.tolist()]
+    rows = pa.table({"time": pa.array([*(seconds * 10**6).tolist(), None], TIME)})
+    found = RowIndex(run, ZoneInfo(zone)).days_of(rows).tolist()
+    assert found == [*((day - date(1970, 1, 1)).days for day in days), UNDATED]
+
+
+def test_a_pixel_has_the_size_of_its_sample_unless_the_user_gives_one(run, client):
+    def sides(client):
+        tiles = walk(client, size=200)["cyclops"]
+        return {tile["id"][:10].partition("/")[0]: tile["micrometres"] for tile in tiles}
+
+    assert set(sides(client).values()) == {None}
+    Tables(run.path, Shard()).save_samples([{"sample": "loose", "pixel_um": 7, "is_revised": True}])
+    assert sides(client) == {"loose": 7, "2020-05-14": None, "2020-05-15": None}
+    assert set(sides(make_app(Review(run), micrometres=2).test_client()).values()) == {2}
 
 
 def test_a_draw_comes_in_its_random_order(run, client):
