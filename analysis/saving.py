@@ -17,6 +17,7 @@ from ..engine.store.run import open_run
 from ..engine.tables import defuse
 
 _RUN_FOLDERS = (*SCHEMAS, "claims", "inventory", "reference")
+_EXACT = ("from_um3", "to_um3", "latitude", "longitude")  # no estimates, so not rounded
 
 
 def check_output(path: Path, *suffixes: str, read: Iterable[object] = ()) -> None:
@@ -61,7 +62,10 @@ def write_csv(slices: Iterable[pa.Table], file: BinaryIO) -> int:
     rows = 0
     for number, table in enumerate(slices):
         names = defuse(pa.array(table.column_names)).to_pylist()
-        columns = [_for_csv(column) for column in table.columns]
+        columns = [
+            column if name in _EXACT else _for_csv(column)
+            for name, column in zip(names, table.columns, strict=True)
+        ]
         options = csv.WriteOptions(include_header=number == 0)
         csv.write_csv(pa.table(columns, names), file, options)
         rows += len(table)

@@ -78,18 +78,18 @@ class _Flow:
         return (self.find - self.picked).clip(0)
 
     def margins(
-        self, usual: np.ndarray, scale: np.ndarray, size: np.ndarray | int
+        self, usual: np.ndarray, scale: np.ndarray, size: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Below and above `left`, if the labels' weights were `scale` times what they are.
 
-        `size` is the amount of the error that the upper limit imagines.
+        The upper limit imagines a part of one more error or, given its `size`, a whole one: a
+        sum of amounts turns on a few large images, which a draw easily misses.
         """
         usual, variance = usual * scale, self.variance * scale
         low = gamma_quantile(self.find, variance, _TAIL)
-        imagined = _IMAGINED * usual * size
-        high = gamma_quantile(
-            self.find + imagined, variance + imagined * (usual + 1) * size, 1 - _TAIL
-        )
+        imagined, each = (_IMAGINED * usual, 1) if size is None else (usual * size, size)
+        variance = variance + imagined * (usual + 1) * each
+        high = gamma_quantile(self.find + imagined, variance, 1 - _TAIL)
         below = self.left - (low - self.picked).clip(0)
         return below.clip(0), ((high - self.picked).clip(0) - self.left).clip(0)
 
@@ -129,14 +129,18 @@ class Correction:
         now = self.estimate()
         needed = np.where(now.high - now.low <= 2 * precision * now.count, 0.0, self._open)
         everything = self._open + self.answers
-        for growth in _GROWTH:
-            more = np.ceil(self.answers * (growth - 1))
-            if not ((more < needed) & (self.answers > 0) & (now.count > 0)).any():
-                break
-            scale = (everything / (self.answers + more).clip(1) - 1).clip(0)
+        # By bisection: the steps of `_GROWTH` below `short` are too few, and `ample` is enough.
+        short = np.zeros(needed.shape, np.int64)
+        ample = np.where((needed > 0) & (self.answers > 0) & (now.count > 0), len(_GROWTH), 0)
+        while (sought := short < ample).any():
+            step = np.where(sought, (short + ample) // 2, 0)
+            more = np.ceil(self.answers * (_GROWTH[step] - 1))
+            scale = sought * (everything / (self.answers + more).clip(1) - 1).clip(0)
             then = self._estimate(scale * self.answers / self._open.clip(1), blind=False)
-            enough = then.high - then.low <= 2 * precision * now.count
+            enough = sought & (then.high - then.low <= 2 * precision * now.count)
             needed = np.where(enough, np.minimum(needed, more), needed)
+            ample = np.where(enough | (sought & (more >= needed)), step, ample)
+            short = np.where(sought & (ample > step), step + 1, short)
         return np.where((now.count > 0) & ((self.answers > 0) | (needed == 0)), needed, np.nan)
 
     def amounts(self, sizes: Sizes) -> Estimate:
@@ -168,8 +172,8 @@ class Correction:
         into: _Flow,
         unchecked: np.ndarray,
         scale: np.ndarray,
-        size_out: np.ndarray | int = 1,
-        size_in: np.ndarray | int = 1,
+        size_out: np.ndarray | None = None,
+        size_in: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Below and above the estimate, before any blind images."""
         fewer_out, more_out = out.margins(self._usual_out, scale, size_out)

@@ -91,7 +91,12 @@ class Labelling:
                 samples = _in_sample_above(database, samples, specimens=answers)
                 answers = _in_sample_above(database, answers, specimens=answers)
                 labels = _of_specimens(database, labels, self._specimens, answers)
-        answers = with_checked(database, answers, labels.filter(pc.field("label") != UNSURE))
+        sure = labels.filter(pc.field("label") != UNSURE)
+        are_distinct = "digest" in answers.columns and not self._run.header.get("keep_copies")
+        if are_distinct and not sure["digest"].null_count:  # far quicker to read than ids
+            answers = answers.select("* REPLACE (digest AS id)")
+            sure = with_column(sure, "id", sure["digest"].combine_chunks())
+        answers = with_checked(database, answers, sure)
         return CountedRows(answers=answers, samples=samples, labels=labels)
 
     def _relabelled(self) -> Iterator[pa.Table]:

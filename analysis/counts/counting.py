@@ -258,14 +258,13 @@ def _usable_labels(checked: CheckedImages, survey: Survey | None, method: str) -
     if survey:
         require_labels(checked.run, survey)
         return survey.labels
-    labels = checked.labels()
-    if method in ADJUSTED and len(labels):
+    if method in ADJUSTED and len(answers := checked.store.answers()):
         log.warning(
             "%s adjusts the model's own answers, and uses no checked label: try --method reviewed",
             method.upper(),
         )
-        return labels[:0]
-    return labels
+        return checked.locate(answers[:0])
+    return checked.labels()
 
 
 def _held_out_rates(

@@ -29,14 +29,16 @@ class PeriodSums:
 @dataclass(frozen=True)
 class SampleSums:
     """`rows` have a period's `key`, `sample`, `sample_group`, `label`, whether they are `kept`,
-    their number of `images` and of `checked` ones, and any `more_columns` and `score_columns`:
-    each class's sum of the unchecked ones' scores. Their `day` is in UTC, as is their `run_day`,
-    which is the same unless the user has corrected the sample's time."""
+    their number of `images` and of `checked` ones, and any `more_columns`. Their `day` is in UTC,
+    as is their `run_day`, which is the same unless the user has corrected the sample's time.
+
+    `scores` have a `key`, a `sample_group`, and each class's sum over the kept, unchecked images.
+    """
 
     rows: Relation
+    scores: Relation | None
     periods: Periods
     classes: Sequence[str]
-    score_columns: list[str]
     more_columns: list[str]
 
 
@@ -62,24 +64,34 @@ def sum_by_sample(
             answers=answers,
             thresholds=pa.table({"label": classes[: len(thresholds)], "threshold": thresholds}),
         )
-    scores = {
-        f"score_{n}": f"sum(if(checked, 0, coalesce(scores[{n + 1}], 0)))"
-        for n in range(len(classes) if with_scores else 0)
-    }
-    further = "".join(f", {sql} AS {name}" for name, sql in {**scores, **more}.items())
-    rows = database.query(
-        f"""SELECT {counting_key(periods)} AS key, {day_of()} AS day, run_day, sample, label, kept,
-                   coalesce(sample_group, -1) AS sample_group,
-                   count(*) AS images, count_if(checked)::BIGINT AS checked {further}
-            FROM answers LEFT JOIN samples USING (sample) GROUP BY ALL""",
+    further = "".join(f", {sql} AS {name}" for name, sql in more.items())
+    placed = database.query(
+        f"""SELECT answers.*, {counting_key(periods)} AS key,
+                   coalesce(sample_group, -1) AS sample_group
+            FROM answers LEFT JOIN samples USING (sample)""",
         answers=answers,
         samples=samples.rows.select("sample, start, volume_ml, sample_group"),
     )
+    rows = database.query(
+        f"""SELECT key, {day_of()} AS day, run_day, sample, sample_group, label, kept,
+                   count(*) AS images, count_if(checked)::BIGINT AS checked {further}
+            FROM placed GROUP BY ALL""",
+        placed=placed,
+    )
+    scores = None
+    if with_scores:
+        # A pass of its own, since a sum for each class in each of `rows` would be slow and large.
+        totals = ", ".join(f"sum(scores[{n + 1}]) AS score_{n}" for n in range(len(classes)))
+        scores = database.query(
+            f"""SELECT key, sample_group, {totals}
+                FROM placed WHERE kept AND NOT checked GROUP BY ALL""",
+            placed=placed,
+        )
     return SampleSums(
         rows=database.store(rows),
+        scores=None if scores is None else database.store(scores),
         periods=periods,
         classes=classes,
-        score_columns=list(scores),
         more_columns=list(more),
     )
 
@@ -95,31 +107,39 @@ def sum_by_period(
 ) -> Iterator[PeriodSums]:
     """For `size` of the `calendar`'s rows at a time."""
     further = "".join(
-        f", coalesce(sum({name} * kept::INT), 0)::DOUBLE AS {name}"
-        for name in (*sums.score_columns, *sums.more_columns)
+        f", coalesce(sum({name} * kept::INT), 0)::DOUBLE AS {name}" for name in sums.more_columns
     )
     totals = database.query(
-        f"""SELECT {sums.periods.name("key")} AS period, sample_group, label,
+        f"""SELECT key, sample_group, label,
                    sum(images)::BIGINT AS images, sum(checked)::BIGINT AS checked,
                    sum(images * kept::INT)::BIGINT AS kept {further}
             FROM sums GROUP BY key, sample_group, label""",
         sums=sums.rows,
     )
-    # In order, so that a slice reads only its own blocks.
-    in_order = database.query(
-        """SELECT * EXCLUDE (period) FROM cells JOIN totals USING (period, sample_group)
-           ORDER BY number""",
-        cells=numbered(calendar),
-        totals=totals,
-    )
-    in_order = database.store(in_order)
+
+    def in_order(rows: Relation) -> Relation:
+        """So that a slice reads only its own blocks."""
+        ordered = database.query(
+            f"""SELECT number, own.* EXCLUDE (key, sample_group) FROM own JOIN cells
+                ON period = {sums.periods.name("key")} AND cells.sample_group = own.sample_group
+                ORDER BY number""",
+            own=rows,
+            cells=numbered(calendar),
+        )
+        return database.store(ordered)
+
+    tables = [in_order(rows) for rows in (totals, sums.scores) if rows is not None]
     for start in range(0, len(calendar), size):
         stop = min(start + size, len(calendar))
-        rows = in_order.filter(f"number >= {start} AND number < {stop}").to_arrow_table()
-        yield _as_arrays(rows, slice(start, stop), sums)
+        within = f"number >= {start} AND number < {stop}"
+        yield _as_arrays(
+            slice(start, stop), sums, *(rows.filter(within).to_arrow_table() for rows in tables)
+        )
 
 
-def _as_arrays(rows: pa.Table, span: slice, sums: SampleSums) -> PeriodSums:
+def _as_arrays(
+    span: slice, sums: SampleSums, rows: pa.Table, scores: pa.Table | None = None
+) -> PeriodSums:
     period = rows["number"].to_numpy() - span.start
     label = indices_of(rows["label"], sums.classes)
 
@@ -131,10 +151,10 @@ def _as_arrays(rows: pa.Table, span: slice, sums: SampleSums) -> PeriodSums:
 
     checked, kept = spread("checked"), spread("kept")
     votes = kept
-    if sums.score_columns:
-        scores = np.column_stack([rows[name].to_numpy() for name in sums.score_columns])
+    if scores is not None:  # a class that only a person has given has none
+        number, *totals = (column.fill_null(0).to_numpy() for column in scores.columns)
         votes = checked.astype(np.float64)
-        np.add.at(votes, period, scores)
+        votes[number - span.start] += np.column_stack(totals)
     more = {name: spread(name) for name in sums.more_columns}
     return PeriodSums(
         span=span, images=spread("images"), checked=checked, kept=kept, votes=votes, more=more

@@ -1,0 +1,164 @@
+from datetime import UTC, date
+
+import numpy as np
+import pytest
+from checking import answer, day, lake
+from runs import images, utc, write_run
+
+from codend.analysis import count
+from codend.analysis.inputs.table_times import read_times
+from codend.engine import CodendError
+from codend.review import Review
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return write_run(
+        tmp_path_factory.mktemp("run"),
+        images([0] * 4, "2020-05-14 10:05", sample="a"),
+        images([0] * 6 + [1], "2020-05-14 13:05", sample="b"),
+        images([0] * 3, "2020-05-16 10:05", sample="c"),
+    )
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(text):
+        (tmp_path / "table.csv").write_text(text)
+        return tmp_path / "table.csv"
+
+    return write
+
+
+def bosmina(counts, *columns):
+    rows = counts.long().to_pylist()
+    return [tuple(row[name] for name in columns) for row in rows if row["class"] == "bosmina"]
+
+
+def test_counts_by_the_users_own_columns(run, table):
+    samples = table(
+        "Cruise 7\nSample;Station;Volume (L);Depth (m);Lat\n"
+        "A;North;0,002;10;47,352\nb;north;0,003;2;47,352\nc;NA;NA;2;NA\n"
+    )
+    by_station = count(run, samples=samples, by="Station")
+    assert bosmina(by_station, "station", "count", "per_ml") == [("North", 10, 2), (None, 3, None)]
+    assert bosmina(count(run, samples=samples, by="day,depth_m"), "depth_m", "count") == [
+        *[(2, 6), (10, 4)],
+        *[(2, None), (10, None)],
+        *[(2, 3), (10, None)],
+    ]
+    wide = count(run, samples=samples, by="sample,latitude").wide()
+    assert wide["latitude"].to_pylist() == [47.352, 47.352, None]
+
+
+def test_a_corrected_time_moves_a_samples_images(tmp_path, table):
+    run = write_run(
+        tmp_path / "run",
+        images([0], "1970-01-01 02:00", sample="reset"),
+        images([0], "1970-01-01 00:00", sample="reset"),
+        images([0] * 5, None, sample="net"),
+        images([0] * 3, "2020-05-01 09:00", sample="misdated"),
+    )
+    samples = table(
+        "sample,date,time\nreset,14.05.2020,23:00\nnet,14.05.2020,\nmisdated,15.05.2020,\n"
+    )
+    counts = count(run, samples=samples, by="hour", timezone="Europe/Zurich")
+    assert not counts.stray_times
+    assert [row for row in bosmina(counts, "period", "count") if row[1]] == [
+        ("2020-05-14T00:00", 5),
+        ("2020-05-14T23:00", 1),
+        ("2020-05-15T01:00", 1),
+        ("2020-05-15T11:00", 3),
+    ]
+
+
+def test_reviewed_counts_follow_their_samples_into_groups_and_other_days(tmp_path, table):
+    run, truth = lake(tmp_path / "run", day(1, 150), day(2, 150))
+    review = Review(run.path)
+    answer(review, review.draw(60, "day", seed=0), truth)
+    samples = table("sample,site,time\n2020-05-11 1200,z,2021-01-01\n2020-05-12 1200,a,NA\n")
+    by_day = count(run, method="reviewed").abundance
+    for by in ("site", "year"):
+        found = count(run, method="reviewed", samples=samples, by=by).abundance
+        for name, values in vars(found).items():
+            assert values[::-1] == pytest.approx(getattr(by_day, name))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("sample,depth_m\nx,1", "names no sample of the run, such as a, b, c"),
+        ("sample,site\na,x\na,y", "gives a two values of site"),
+        ("sample,latitude\na,147.5", "within 90"),
+        ("sample,volume_ml,volume_l\na,1,1", "both volume_ml and volume_l"),
+        ("sample,time\na,04/05/2020 10:00", "day or the month"),
+        ("sample,time\na,10:00", "not a whole date"),
+        ("sample,time\na,43965.5", "43965.5"),
+        ("sample,time\na,2020-05-14 10:00 CST", "by letters"),
+        ("sample,time\na,2020-10-25 02:30", "twice or never"),
+        ("sample,sight\na,x", "sight, instrument.*not by site"),
+    ],
+)
+def test_a_doubtful_table_of_samples_is_refused(run, table, text, cause):
+    with pytest.raises(CodendError, match=cause):
+        count(run, samples=table(text), by="site", timezone="Europe/Zurich")
+
+
+def test_times_as_people_write_them():
+    forms = ["2020-05-14T13:30:00Z", "2020/05/14 13:30", "5/14/2020 1:30 PM", "14 May 2020 13:30"]
+    forms += ["2020-05-14 15:30 UTC+2", "2020-05-14 08:30:00-0500", "20200514T133000"]
+    assert set(read_times("", forms, UTC)) == {utc("2020-05-14 13:30")}
+    days = read_times("", ["04/05/2020", "", "13/05/2020", "2020-05-04"], UTC)
+    assert days == [date(2020, 5, 4), None, date(2020, 5, 13), date(2020, 5, 4)]
+
+
+def test_an_hour_switched_off_is_not_an_hour_with_no_plankton(run, table):
+    effort = table(
+        "start,end,volume_ml\n2020-05-14 10:00,2020-05-14 11:30,30\n"
+        "2020-05-14 13:00,2020-05-14 13:15,NA\n2020-05-16,2020-05-16,48\n"
+    )
+    hours = bosmina(count(run, by="hour", effort=effort), "count", "per_ml", "per_hour")
+    assert hours[:4] == [(4, 0.2, 4), (0, 0, 0), (None, None, None), (6, None, 24)]
+    assert hours[-24:] == [(0, 0, 0)] * 10 + [(3, 1.5, 3)] + [(0, 0, 0)] * 13
+    assert bosmina(count(run, by="all", effort=effort), "hours") == [(25.75,)]
+
+
+def test_a_days_effort_adds_up_but_is_not_split(run, table, caplog):
+    effort = table("date,minutes\n2020-05-13,0\n2020-05-14,120\n2020-05-15,30\n2020-05-16,30\n")
+    assert bosmina(count(run, effort=effort), "per_hour") == [(None,), (5,), (0,), (6,)]
+    assert bosmina(count(run, by="month", effort=effort), "hours") == [(3,)]
+    assert np.isnan(count(run, by="hour", effort=effort).effort["hours"]).all()
+    assert not caplog.text
+
+
+def test_images_outside_the_effort_leave_no_rate(run, table, caplog):
+    effort = table("period,volume_l\n2020-05-14T10:00,1\n2020-05-16T10:00,0.001\n")
+    found = bosmina(count(run, effort=effort), "count", "per_ml")
+    assert found == [(10, None), (None, None), (3, 3)]
+    assert "no row for 7 images, from 2020-05-14 13:05:00 on" in caplog.text
+
+
+def test_effort_is_shared_out_whole_whatever_the_period(tmp_path, table):
+    random = np.random.default_rng(0)
+    minutes = np.sort(random.choice(4 * 1440, 30, replace=False)).reshape(-1, 2)
+    times = np.datetime64("2020-10-23T00:00") + minutes
+    effort = table("start,end\n" + "".join(f"{start}Z,{end}Z\n" for start, end in times))
+    run = write_run(tmp_path / "run", images([0], str(times[7, 0])))
+    for by in ("hour", "day", "week"):
+        hours = count(run, by=by, effort=effort, timezone="Europe/Zurich").effort["hours"]
+        assert np.nansum(hours) == pytest.approx(np.diff(minutes).sum() / 60)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("period,hours\n2020-05,9\n2020-05-14,1", "2020-05-14 overlaps another"),
+        ("period,hours\n2020-05-14,25", "more hours than it lasts"),
+        ("period,hours\n2020-W60,1", "no week 2020-W60"),
+        ("start,end\n2020-05-14 10:00,2020-05-14 09:00", "does not end after"),
+        ("period,note\n2020-05-14,on", "needs a column"),
+    ],
+)
+def test_a_doubtful_effort_is_refused(run, table, text, cause):
+    with pytest.raises(CodendError, match=cause):
+        count(run, effort=table(text))

@@ -1,0 +1,59 @@
+import matplotlib.dates as dates
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+from runs import images, write_run
+
+from codend.analysis import plot_counts
+from codend.analysis.report import series
+from codend.engine import CodendError
+
+CLASSES = ("$x$", "<b>", "daphnia")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    days = {"11": ([2] * 20, 0.99), "12": ([2] * 12 + [0], 0.4), "14": ([1] * 30, 0.99)}
+    rows = [
+        images(labels, f"2020-05-{day} 23:00", sample=day, confidence=sure, classes=CLASSES)
+        for day, (labels, sure) in days.items()
+    ]
+    rows.append(images([2], "1970-01-01 00:00", sample="reset", classes=CLASSES))
+    volumes = [(day, f"2020-05-{day} 23:00", 100.0) for day in days]
+    return write_run(tmp_path_factory.mktemp("run"), *rows, classes=CLASSES, samples=volumes)
+
+
+def test_it_shows_concentrations_gaps_and_distrusted_local_days(run, tmp_path, monkeypatch, caplog):
+    figure = Figure()
+    monkeypatch.setattr(series, "render", lambda _, draw, data, dpi: draw(figure, data) or b"")
+    counts = plot_counts(run, tmp_path / "f.png", taxa=["daphnia", "<b>"], timezone="UTC+2")
+    assert [axes.get_title() for axes in figure.axes] == ["daphnia", "<b>"]
+    assert figure.get_supylabel() == "Images per L" and "Not drawn" in caplog.text
+    (line,), (shaded, bars, _) = figure.axes[0].lines, figure.axes[0].collections
+    assert [f"{x:%d %H}" for x in dates.num2date(line.get_xdata())] == [
+        f"{day} 12" for day in range(12, 16)
+    ]
+    np.testing.assert_allclose(line.get_ydata(), [200, 120, np.nan, 0])
+    limits = 10 * counts.abundance.low[1, 0], 10 * counts.abundance.high[1, 0]
+    assert bars.get_segments()[0][:, 1] == pytest.approx(limits)
+    (span,) = shaded.get_paths()
+    assert {f"{x:%d %H}" for x in dates.num2date(span.vertices[:, 0])} == {"13 00", "14 00"}
+
+
+def test_each_format(run, tmp_path, codend):
+    for name in ("f.PNG", "f.svg", "f.pdf"):
+        assert codend("counts", run.path, "--taxa", "$x$", "-o", tmp_path / name).exit_code == 0
+    with Image.open(tmp_path / "f.PNG") as picture:
+        assert picture.width == 2130
+    assert ">$x$</text>" in (tmp_path / "f.svg").read_text()
+    assert b"/FontFile2" in (tmp_path / "f.pdf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"taxa": "dafnia"}, "try daphnia"), ({"by": "all"}, "give a period")]
+)
+def test_a_mistake_leaves_no_file(run, tmp_path, options, cause):
+    with pytest.raises(CodendError, match=cause):
+        plot_counts(run, tmp_path / "f.png", **options)
+    assert not list(tmp_path.iterdir())
