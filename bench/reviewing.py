@@ -1,19 +1,20 @@
 """How near reviewed counts come to the truth, with known labels playing the person.
 
-python -m codend.bench.reviewing RUN LABELS [IMAGES [SEEDS]]
+python -m codend.bench.reviewing RUN LABELS [IMAGES [SEEDS]] [--biovolume]
 
 The run is only read: each seed's draw is made and answered in a folder of links to it.
 """
 
 import sys
 import tempfile
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from ..analysis import count
+from ..analysis.inputs.columns import indices_of
 from ..analysis.inputs.matching import join_labels
 from ..analysis.inputs.predictions import read_labels, read_predictions
 from ..analysis.scoring.metrics import bray_curtis
@@ -38,24 +39,29 @@ class Reviewing:
     half_width_of_common: float
 
 
-def measure_reviewing(run: Path, labels: Path, images: int = 400, seeds: int = 200) -> Reviewing:
-    joined = join_labels(read_predictions(run), read_labels(labels))
+def measure_reviewing(
+    run: Path, labels: Path, images: int = 400, seeds: int = 200, biovolume: bool = False
+) -> Reviewing:
+    sizes = ["biovolume_px"] if biovolume else []
+    joined = join_labels(read_predictions(run), read_labels(labels), columns=sizes)
     if joined.matching.first.images:
         raise CodendError(f"{labels} must label every image of {run}")
     rows = joined.rows.to_pydict()
     truth = dict(zip(rows["id"], rows["truth"], strict=True))
     classes = sorted({*rows["truth"], *rows["label"]})
-    true, said = (
-        np.array([Counter(rows[c])[name] for name in classes]) for c in ("truth", "label")
-    )
-    count, low, high = np.stack([_trial(run, truth, classes, images, s) for s in range(seeds)], 1)
-    common, held = true >= COMMON, (low <= true) & (true <= high)
-    distances = [bray_curtis(true, one) for one in count]
+    amounts = joined.rows["biovolume_px"].fill_null(0).to_numpy() if biovolume else None
+    is_true, is_said = (indices_of(joined.rows[name], classes) for name in ("truth", "label"))
+    true, said = (np.bincount(which, amounts, len(classes)) for which in (is_true, is_said))
+    trials = [_trial(run, truth, classes, images, seed, biovolume) for seed in range(seeds)]
+    found, low, high = np.stack(trials, 1)
+    common = np.bincount(is_true, minlength=len(classes)) >= COMMON
+    held = (low <= true) & ~(true > high)  # an open upper limit holds
+    distances = [bray_curtis(true, one) for one in found]
     return Reviewing(
         model_bray_curtis=bray_curtis(true, said),
         bray_curtis=float(np.mean(distances)),
         bray_curtis_sd=float(np.std(distances)),
-        largest_bias_of_common=np.abs(count.mean(axis=0)[common] / true[common] - 1).max(),
+        largest_bias_of_common=np.abs(found.mean(axis=0)[common] / true[common] - 1).max(),
         held_of_common=held[:, common].mean(),
         held_of_worst_common=held[:, common].mean(axis=0).min(),
         held_of_rare=held[:, (true > 0) & ~common].mean(),
@@ -64,7 +70,7 @@ def measure_reviewing(run: Path, labels: Path, images: int = 400, seeds: int = 2
 
 
 def _trial(
-    run: Path, truth: dict[str, str], classes: list[str], images: int, seed: int
+    run: Path, truth: dict[str, str], classes: list[str], images: int, seed: int, biovolume: bool
 ) -> np.ndarray:
     """(3, classes): count, low and high. A class that the draw never met has no row, and zeros."""
     with tempfile.TemporaryDirectory(prefix="codend-") as scratch:
@@ -74,12 +80,18 @@ def _trial(
         review = Review(scratch)
         ids = review.draw(images, seed=seed)["id"].to_pylist()
         review.record(pa.table({"id": ids, "label": [truth[id] for id in ids]}))
-        rows = {row["class"]: row for row in review.counts().long().to_pylist()}
-    figures = "count", "low", "high"
-    return np.array([[rows.get(name, {}).get(f, 0) for name in classes] for f in figures])
+        if biovolume:
+            counts = count(scratch, by="all", method="reviewed", measure="biovolume", pixel_size=1)
+        else:
+            counts = review.counts()
+    found = counts.amounts.sums if counts.amounts else counts.abundance
+    figures = np.pad(np.vstack([found.count, found.low, found.high]), ((0, 0), (0, 1)))
+    return figures[:, indices_of(pa.array(classes), counts.classes)]
 
 
 if __name__ == "__main__":
-    found = measure_reviewing(Path(sys.argv[1]), Path(sys.argv[2]), *map(int, sys.argv[3:]))
+    run, labels, *numbers = (word for word in sys.argv[1:] if word != "--biovolume")
+    images, seeds = (*map(int, numbers), *(400, 200)[len(numbers) :])
+    found = measure_reviewing(Path(run), Path(labels), images, seeds, "--biovolume" in sys.argv)
     for name, value in vars(found).items():
         print(f"{name:24}{value:.4f}")
