@@ -50,6 +50,10 @@ class Settings:
         if Shard(*self.shard).count > 1 and (self.ray or self.retry_failed):
             raise CodendError("--shard cannot be combined with --ray or --retry-failed")
 
+    def embeds(self, bundle: Bundle) -> bool:
+        """A refitted bundle answers from embeddings, so its rows always have them."""
+        return self.embeddings or bundle.manifest.refit is not None
+
     def at_precision(self, bundle: Bundle) -> Bundle:
         """The bundle as if exported at this precision, which its fingerprint then covers."""
         if self.precision in (None, bundle.manifest.precision):

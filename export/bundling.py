@@ -30,6 +30,7 @@ from .graphs.members import write_member
 from .graphs.parity import TOLERANCE, check_images, check_precision
 from .heads import check_heads, choose_taxonomy
 from .reference import write_reference
+from .reference_embeddings import write_embeddings
 from .reference_images import MAX_HELD_OUT, ReferenceImages, choose_reference
 
 log = logging.getLogger(__name__)
@@ -136,6 +137,8 @@ def export(
             unlabelled=calibration_images.preferred if calibration_images else [],
             earlier=None if reference_images else _same_ensemble(paths, bundle),
         )
+        if reference_images:
+            write_embeddings(seal(folder, manifest), reference_images.training, held_out_images)
         if tree:
             copy_taxonomy(tree, folder)
         seal(folder, manifest)

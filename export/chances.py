@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from ..engine.bundle.bundle import Bundle
@@ -25,6 +24,7 @@ from ..engine.images.measuring import measure
 from ..engine.images.perturbations import spoil
 from ..engine.inference.chances import SIGNALS, load_chances, save_chances, signals
 from ..engine.inference.familiarity import Familiarity
+from ..engine.inference.logistic import fit_logistic
 from ..engine.inference.model import Model
 from ..engine.inference.scoring import Answers
 from ..engine.labels.labelled_images import LabelledImage
@@ -35,8 +35,6 @@ log = logging.getLogger(__name__)
 
 _COPIES, _MOST_COPIES = 3, 1500
 _MOST_FOR_FAST = 1000
-# The deviation of each weight from its first guess, for a signal scaled to a deviation of 1.
-_PRIOR = 1.0
 _CONFIDENCE = np.array([name == "confidence" for name in SIGNALS], float)
 
 
@@ -79,28 +77,6 @@ def write_chances(
     if bundle.manifest.fast:
         weights["fast"] = _fit_fast(bundle, familiarity, weights["exact"][0], unlabelled)
     save_chances(bundle.path, familiarity, weights)
-
-
-def fit_logistic(found: np.ndarray, right: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """The likeliest weights of signals (N, SIGNALS), given each answer's share of being `right`.
-
-    They keep near `guess` where the answers say little, as when none of them is wrong.
-    """
-    if not len(found):
-        return guess
-    centre, scale = found.mean(axis=0), found.std(axis=0).clip(0.1)
-    centre[0], scale[0] = 0, 1 / 3  # the constant, which is the freest
-    standard, start = (found - centre) / scale, found @ guess
-
-    def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = start + standard @ change
-        misfit = np.logaddexp(0, logits).sum() - right @ logits
-        slopes = (expit(logits) - right) @ standard
-        return misfit + change @ change / (2 * _PRIOR**2), slopes + change / _PRIOR**2
-
-    change = minimize(loss, np.zeros(len(guess)), jac=True).x / scale
-    change[0] -= change @ centre
-    return guess + change
 
 
 def _fit_exact(

@@ -14,6 +14,9 @@ from runs import images, write_run
 from taxa import BENTHIC, CLASSES
 
 from codend.cli import main
+from codend.engine.pipeline import workers
+from codend.engine.pipeline.preparing import prepare
+from codend.engine.pipeline.shared_pixels import open_pixels
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, where torch's threads would only spin
@@ -94,6 +97,26 @@ def tiny(trained, tmp_path_factory):
     from codend.export import export
 
     return export(trained, tmp_path_factory.mktemp("bundles") / "tiny").path
+
+
+class _InProcess:
+    def __init__(self, setup, _):
+        self._preprocessing = setup.preprocessing
+        self._pixels = open_pixels(setup.pixels_path, setup.preprocessing.size)
+
+    def ask(self, task):
+        return prepare(task, self._preprocessing, self._pixels, lambda: None)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(scope="module")
+def no_worker_processes():
+    """Starting them would be most of the time of tests that are about something else."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workers, "_Worker", _InProcess)
+        yield
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ ORDER = {
     "engine": "errors wording files scratch machine tables sharding images bundle settings "
     "buckets sources labels backends inference store pipeline",
     "analysis": "saving inputs scoring counts shift exchange report comparison",
-    "review": "allocation drawing checking class_folders taking writing page demo",
-    "export": "checkpoints graphs heads reference_images reference calibration_images "
-    "fast chances bundling",
+    "review": "allocation drawing checking class_folders taking writing refitting page demo",
+    "export": "checkpoints graphs heads reference_images reference reference_embeddings "
+    "calibration_images fast chances bundling",
     "training": "hardware recipes data networks heads ensemble student experiments",
     "cli": "render options commands",
 }

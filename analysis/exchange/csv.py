@@ -9,7 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv as csv
 
+from ...engine.bundle.embedding import EMBEDDING
 from ...engine.files import atomic
+from ...engine.store.rows import REFIT_FIELDS
 from ...engine.store.run import Run
 from ...kernels.columns import SIZES
 from ..inputs.checked_images import CheckedImages
@@ -35,7 +37,8 @@ class Csv:
 
 def _flatten(rows: pa.RecordBatch, classes: tuple[str, ...]) -> pa.RecordBatch:
     columns = dict(zip(rows.column_names, defused(rows).columns, strict=True))
-    del columns["scores"]
+    for name in ("scores", EMBEDDING.name, *REFIT_FIELDS.names):
+        columns.pop(name, None)
     scores = zip(classes, scores_of(rows, len(classes)).T, strict=True)
     sizes = {name: columns.pop(name) for name in SIZES}  # last, so that older columns stay put
     columns |= {f"score_{name}": pa.array(score) for name, score in scores}

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ...engine.store.checked import UNSURE, CheckedLabels, Draw
 from ...engine.store.parts import list_parts, read_part, read_rows
-from ...engine.store.rows import SCHEMAS, conform
+from ...engine.store.rows import conform, schema_of
 from ...engine.store.run import Run
 from ...engine.store.tally import chances_of
 from .columns import with_column
@@ -20,8 +20,8 @@ from .database import Database, Relation
 from .predictions import respell
 
 _NAMES = ["id", "digest", "file_digest"]
-_COLUMNS = [*_NAMES, "label", "sample", "time", "confidence", "chance_right"]
-_ROWS = pa.schema([SCHEMAS["predictions"].field(name) for name in _COLUMNS])
+_COLUMNS = [*_NAMES, "label", "sample", "time", "confidence", "chance_right", "model_label"]
+_ROWS = schema_of("predictions", _COLUMNS)
 _THREADS = 4
 
 
@@ -79,7 +79,10 @@ class CheckedImages:
 
     def locate(self, images: pa.Table) -> pa.Table:
         """Those that the run has, from their `id` and any `digest`. They get the row's `id` and
-        `digest` of today, its label as `predicted`, its `sample`, `time` and `chance_right`."""
+        `digest` of today, its label as `predicted`, its `sample`, `time` and `chance_right`.
+
+        In a refitted run, `predicted` is the answer of a model that had not seen the image's label.
+        """
         ids = images["id"].to_pylist()
         has_digests = "digest" in images.column_names
         digests = images["digest"].to_pylist() if has_digests else [None] * len(ids)
@@ -90,8 +93,8 @@ class CheckedImages:
         rows, images = self._rows.take(places[places >= 0]), images.filter(places >= 0)
         found = {name: rows[name] for name in ("id", "digest", "sample", "time")}
         others = {name: images[name] for name in images.column_names if name not in found}
-        chance = chances_of(rows)
-        return pa.table(found | others | {"predicted": rows["label"], "chance_right": chance})
+        predicted = pc.call_function("coalesce", [rows["model_label"], rows["label"]])
+        return pa.table(found | others | {"predicted": predicted, "chance_right": chances_of(rows)})
 
     def remember(self, rows: pa.Table) -> None:
         """Take note of rows of the predictions, which then need no search."""

@@ -16,14 +16,21 @@ NO_ANSWER = -1
 def batches_of(
     run: Run, columns: list[str] | None = None, size: int = 8192
 ) -> Iterator[pa.RecordBatch]:
+    """`label` is the model's, also where a refitted run stores a person's."""
     schema = run.schema("predictions")
     schema = pa.schema([schema.field(name) for name in columns or schema.names])
+    swaps = run.is_refitted and "label" in schema.names
+    wanted = dict.fromkeys([*schema.names, "model_label"] if swaps else schema.names)
     # Part by part: a dataset's scanner reads ahead of a slow consumer without bound.
     for part in list_parts(run.path / "predictions"):
         stored = open_part(part)
-        present = [name for name in schema.names if name in stored.schema_arrow.names]
+        present = [name for name in wanted if name in stored.schema_arrow.names]
         for rows in stored.iter_batches(size, columns=present):
-            yield from conform(pa.table(rows), schema).to_batches()
+            rows = pa.table(rows)
+            if swaps:
+                labels = pc.call_function("coalesce", [rows["model_label"], rows["label"]])
+                rows = with_column(rows, "label", labels)
+            yield from conform(rows, schema).to_batches()
 
 
 def scores_of(rows: pa.RecordBatch | pa.Table, classes: int) -> np.ndarray:

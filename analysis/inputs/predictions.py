@@ -51,8 +51,16 @@ class Predictions:
 
     def relation(self, database: Database) -> Relation:
         if isinstance(self.rows, Run):
-            return database.read(self.rows)
+            return model_answers(database, self.rows)
         return database.from_table(self.rows)
+
+
+def model_answers(database: Database, run: Run) -> Relation:
+    """The predictions. In a refitted run, people's labels must not pass for the model's."""
+    rows = database.read(run)
+    if run.is_refitted:
+        return rows.select("* REPLACE (coalesce(model_label, label) AS label)")
+    return rows
 
 
 def read_predictions(source: Source, name: str | None = None) -> Predictions:

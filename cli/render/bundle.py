@@ -20,20 +20,24 @@ def print_bundle(bundle: "Bundle") -> None:
     from ...engine.bundle.taxonomy import carries_taxonomy, read_taxonomy
     from ...engine.inference.chances import FILE
 
-    manifest = bundle.manifest
+    manifest, refit = bundle.manifest, bundle.manifest.refit
     fast = "not calibrated" if manifest.strategy is None else "not for a model with heads"
     ranks = read_taxonomy(bundle.path).ranks if carries_taxonomy(bundle.path) else ()
     print_facts(
         [
             ("Bundle", f"{manifest.name}, at {bundle.path}"),
             ("Strategy", manifest.strategy),
+            (
+                "Refitted",
+                refit and f"to {refit.labels:,} checked labels, for {refit.mode} mode alone",
+            ),
             *([("Input", "the descriptors")] if manifest.is_svm else _networks(manifest)),
             ("Reference", "yes" if "reference/profile.npz" in manifest.files else "none"),
             ("Held out", _HELD_OUT.get(held_out_origin(bundle.path / "reference") or "")),
             ("Chances", "calibrated" if FILE in manifest.files else "none: confidence stands in"),
             *(_calibration(manifest.fast) if manifest.fast else [("Fast mode", fast)]),
             ("Taxonomy", ", ".join(ranks) or None),
-            ("Classes", f"{len(manifest.classes)}: {', '.join(manifest.classes)}"),
+            ("Classes", f"{len(bundle.classes)}: {', '.join(bundle.classes)}"),
         ]
     )
 

@@ -7,8 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
-from ..bundle.embedding import WIDTH, projection
-from ..errors import CodendError
+from ..bundle.embedding import WIDTH, NoEmbeddings, projection
 
 _PRODUCTS = ("Gemm", "MatMul", "Conv")
 
@@ -67,5 +66,5 @@ def _last_features(graph: onnx.GraphProto, name: str) -> tuple[str, int]:
         turned ^= makers[weights].op_type == "Transpose"
         weights = makers[weights].input[0]
     if layer.op_type == "Conv" or len(shapes.get(weights, ())) != 2:
-        raise CodendError(f"{name} does not end in a linear layer, so it has no embeddings")
+        raise NoEmbeddings(name)
     return layer.input[0], shapes[weights][turned]

@@ -20,7 +20,7 @@ from torch._dynamo import config as dynamo
 from torch._dynamo.exc import TorchDynamoException
 
 from ..bundle.bundle import Bundle
-from ..bundle.embedding import projection
+from ..bundle.embedding import NoEmbeddings, projection
 from ..bundle.member_module import MemberModule
 from ..bundle.network import build_network
 from ..errors import CodendError
@@ -147,7 +147,7 @@ class _Embedding(MemberModule):
     def __init__(self, graph: str, last: nn.Module, *recipe: Any) -> None:
         super().__init__(*recipe)
         if not isinstance(last, nn.Linear):
-            raise CodendError(f"{graph} does not end in a linear layer, so it has no embeddings")
+            raise NoEmbeddings(graph)
         self.register_buffer("matrix", torch.from_numpy(projection(graph, last.in_features)))
         features: list[torch.Tensor] = []
         last.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))

@@ -6,6 +6,7 @@ manifest.json          see `Manifest`
 <member>.safetensors   the weights, read by the member's graph and by torch alike
 check.npz              drawn `images`, and eager torch's log-scores under each member's name
 heads.npz              only with a `Strategy`; see `heads.py`. An SVM has none of the three above
+refit.npz              only with a `Refit`; see `refitted.py`
 reference/             optional; see `reference.py`, and `taxonomy.py` for its taxonomy.csv
 """
 
@@ -18,8 +19,8 @@ import numpy as np
 
 from ..errors import CodendError
 from ..files import read_json, write_json
-from .embedding import WIDTH
-from .manifest import FORMAT, VERSION, Manifest, Stage
+from .embedding import WIDTH, NoEmbeddings
+from .manifest import FORMAT, VERSION, Manifest, Refit, Stage
 
 BUILT_IN = Path(__file__).parents[1] / "zoolake"
 HEADS = "heads.npz"
@@ -35,19 +36,32 @@ class Bundle:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.manifest.classes
+        return (self.manifest.refit or self.manifest).classes
+
+    @property
+    def unrefitted(self) -> "Bundle":
+        """With the networks' own answers."""
+        return replace(self, manifest=replace(self.manifest, refit=None))
 
     @property
     def backbone(self) -> "Bundle":
         """See `Manifest.backbone`."""
-        return replace(self, manifest=self.manifest.backbone)
+        return replace(self, manifest=self.unrefitted.manifest.backbone)
 
     @property
     def outputs(self) -> int:
         """The numbers that a pass gives."""
         return len(self.classes) + (WIDTH if self.embeds else 0)
 
+    def refuse_refitted(self, what: str) -> None:
+        if self.manifest.refit:
+            raise CodendError(
+                f"{what} would lose what {self.manifest.name} learnt in its refit: "
+                "give the bundle that it was refitted from"
+            )
+
     def refuse_heads(self, what: str) -> None:
+        self.refuse_refitted(what)
         if strategy := self.manifest.strategy:
             raise CodendError(
                 f"{what} is for ordinary flat networks, and {self.manifest.name} is a {strategy} "
@@ -70,9 +84,14 @@ class Bundle:
             return dict(arrays)
 
     def stages(self, mode: str) -> tuple[Stage, ...]:
+        if (refit := self.manifest.refit) and mode != refit.mode:
+            raise CodendError(
+                f"{self.path} was refitted in {refit.mode} mode, and runs only in that: "
+                f"give --mode {refit.mode}"
+            )
         if mode == "exact":
             return (self.manifest.exact,)
-        self.refuse_heads("fast mode")
+        self.unrefitted.refuse_heads("fast mode")
         if self.manifest.fast is None:
             raise CodendError(
                 f"{self.path} is not calibrated for fast mode: "
@@ -100,13 +119,13 @@ class Bundle:
         }
         if manifest.strategy:
             facts["heads"] = manifest.files[HEADS], asdict(manifest.strategy)
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return refitted_fingerprint(_digest(facts), manifest.refit)
 
     def embedding_space(self, mode: str) -> str:
         """A hash of all that changes an embedding. Only those of one space can be compared."""
         manifest = self.manifest
         if manifest.is_svm:
-            raise CodendError("an SVM has no network to give embeddings: leave out --embeddings")
+            raise NoEmbeddings("an SVM")
         passes = {
             network: (manifest.files[f"{network}.safetensors"], sorted(views))
             for graph, views in self.stages(mode)[0].passes.items()
@@ -122,7 +141,13 @@ class Bundle:
         """
         fast = self.manifest.fast
         earlier = fast.replaces if fast and mode == "fast" else ()
+        earlier = [refitted_fingerprint(one, self.manifest.refit) for one in earlier]
         return fingerprint == self.fingerprint(mode) or fingerprint in earlier
+
+
+def refitted_fingerprint(networks: str, refit: Refit | None) -> str:
+    """From that of the `networks` alone."""
+    return _digest([networks, refit.digest, refit.classes]) if refit else networks
 
 
 def _changed(manifest: Manifest) -> dict[str, object]:

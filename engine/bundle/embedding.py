@@ -10,8 +10,15 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 
+from ..errors import CodendError
+
 WIDTH = 96
 EMBEDDING = pa.field("embedding", pa.binary(WIDTH))
+
+
+class NoEmbeddings(CodendError):
+    def __init__(self, network: str) -> None:
+        super().__init__(f"{network} has no last linear layer: leave out --embeddings")
 
 
 def projection(graph: str, features: int) -> np.ndarray:

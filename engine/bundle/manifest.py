@@ -82,8 +82,22 @@ class Strategy:
 
 
 @dataclass(frozen=True)
+class Refit:
+    """The answer comes from the head in `refit.npz`, which has this `digest` and its own `classes`.
+
+    It reads the embeddings of one `mode`. At a `new_site` it has none of the networks' classes.
+    """
+
+    classes: tuple[str, ...]
+    mode: str
+    digest: str
+    labels: int
+    new_site: bool
+
+
+@dataclass(frozen=True)
 class Manifest:
-    """`files` maps each other file of the bundle to its SHA-256."""
+    """`classes` are the networks'. `files` maps each other file of the bundle to its SHA-256."""
 
     name: str
     classes: tuple[str, ...]
@@ -97,6 +111,7 @@ class Manifest:
     parity: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     strategy: Strategy | None = None
+    refit: Refit | None = None
 
     def __post_init__(self) -> None:
         check_classes(self.classes)
@@ -135,7 +150,8 @@ class Manifest:
         return self.members + self.fast.students if self.fast else self.members
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, "version": VERSION, **asdict(self)}
+        stored = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        return {key: value for key, value in stored.items() if key != "refit" or value}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Manifest":
@@ -150,6 +166,8 @@ class Manifest:
             values["fast"] = _fast_mode(stored["fast"])
         if strategy := stored.get("strategy"):
             values["strategy"] = Strategy(**strategy)
+        if refit := stored.get("refit"):
+            values["refit"] = Refit(**refit | {"classes": tuple(refit["classes"])})
         return cls(**values)
 
 

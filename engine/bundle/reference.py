@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 from ...kernels import DESCRIPTORS
 from ...kernels.histogram import grouped_histogram, hellinger, histogram
 from ..errors import CodendError
+from .embedding import EMBEDDING
 
 BINS = 10
 VARIANCE = 0.95
@@ -32,6 +33,11 @@ VARIANCE = 0.95
 # --reference, on which the model may have trained.
 HeldOutOrigin = Literal["given", "split", "unknown"]
 ORIGIN_KEY = b"origin"
+
+# A refit adds the images that people have `checked`.
+EMBEDDINGS = pa.schema(
+    [("truth", pa.string()), EMBEDDING, ("held_out", pa.int32()), ("checked", pa.bool_())]
+)
 
 
 @dataclass(frozen=True)

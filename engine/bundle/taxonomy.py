@@ -64,6 +64,9 @@ class Taxonomy:
             raise CodendError(f"{self.path} has no rank {name}, only {', '.join(self.ranks)}")
         return self.ranks.index(fold(name))
 
+    def knows(self, name: str) -> bool:
+        return bool(self._look_up(name))
+
     def find(self, names: Iterable[str], whose: object) -> list[Lineage]:
         """The lineages of labels, or of taxa at any rank. A blank is the root."""
         names = list(names)

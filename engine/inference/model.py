@@ -18,6 +18,7 @@ from ..images.measuring import Measured
 from ..settings import Settings
 from .cascade import MAX_CHUNK, Cascade
 from .chances import load_chances
+from .refitted import Refitted
 from .scoring import Answers
 
 T = TypeVar("T")
@@ -31,12 +32,14 @@ class Model:
 
     `stages` are as they run: on a GPU, the float twins of those that are int8 on a CPU.
     `chunk_size` is small for a slow model, whose rows would otherwise wait long to be saved.
+    Its answers are the networks': if it is `refitted`, their rows are then `relabelled`.
     """
 
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         bundle = settings.at_precision(bundle)
         self.bundle, self.stages = bundle, bundle.stages(settings.mode)
-        self.embeds = settings.embeddings and bool(bundle.embedding_space(settings.mode))
+        self.embeds = settings.embeds(bundle) and bool(bundle.embedding_space(settings.mode))
+        self.refitted = Refitted.load(bundle.path) if bundle.manifest.refit else None
         self.chances = load_chances(bundle.path, settings.mode)
         self._heads = None
         if strategy := bundle.manifest.strategy:

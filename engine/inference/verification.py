@@ -72,7 +72,7 @@ def verify(
     tolerance: float | None = None,
 ) -> Verification:
     """Score up to `limit` images as asked, and again exactly, in fp32 on the CPU."""
-    bundle = open_bundle(bundle)
+    bundle = open_bundle(bundle).unrefitted
     if mode == "fast" and tolerance is not None:
         raise CodendError("fast mode promises labels, not scores: leave out --tolerance")
     asked = Settings(

@@ -13,6 +13,7 @@ from ..errors import CodendError
 from ..images.measuring import Content, Measured, measure
 from ..inference.model import Model
 from ..settings import Settings
+from ..store.relabelling import relabelled
 from ..store.rows import last_columns, last_fields, result_columns, result_schema
 from .streams import batched, map_ahead
 
@@ -52,14 +53,17 @@ class Classifier:
                 answers,
                 measured.extents,
                 measured.descriptors,
-                self.classes,
+                self._model.bundle.manifest.classes,
                 self._model.stages,
                 levels,
                 self._model.chances,
             )
             columns += last_columns(answers, measured.sizes)
             batches.append(pa.record_batch(columns, schema=schema))
-        return pa.Table.from_batches(batches, schema)
+        rows = pa.Table.from_batches(batches, schema)
+        if self._model.refitted and batches:
+            return relabelled(rows, self._model.refitted, self.classes)
+        return rows
 
     def _prepare(
         self, images: Iterable[Image]

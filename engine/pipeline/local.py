@@ -109,7 +109,7 @@ def classify_shard(
         stack.enter_context(saving_to(output))
         held = stack.enter_context(take_run(output, model.bundle, inputs, settings))
         attempt = stack.enter_context(_attempt(held, inputs, settings, model, count, flags))
-        audit = settings.audit if settings.mode == "fast" else 0
+        audit = settings.audit if settings.mode == "fast" and not model.refitted else 0
         reads_buckets = any(isinstance(place, Url) for place in inputs)
         pipeline = _Pipeline(workers, model, Writer(held, attempt, model), audit, reads_buckets)
         if settings.retry_failed:

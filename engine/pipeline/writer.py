@@ -18,6 +18,7 @@ from ..sources.contract import Entry
 from ..store import tables as store
 from ..store.attempts import Attempt
 from ..store.opening import HeldRun
+from ..store.relabelling import relabelled
 from ..store.rows import TIME, last_columns, result_columns, table_of
 from ..store.summary import UNTIDY, is_dark_field
 from ..store.tally import Tally
@@ -122,7 +123,7 @@ class Writer:
                 answers,
                 np.concatenate(answered.extents),
                 np.concatenate(answered.descriptors),
-                run.classes,
+                self._model.bundle.manifest.classes,
                 self._model.stages,
                 run.levels,
                 self._model.chances,
@@ -135,7 +136,10 @@ class Writer:
             pa.array([locator.packing for locator in locators], pa.string()),
             *last_columns(answers, np.concatenate(answered.sizes)),
         ]
-        self._batches.append(rows := pa.table(columns, schema=run.schema("predictions")))
+        rows = pa.table(columns, schema=pa.schema(list(run.schema("predictions"))[: len(columns)]))
+        if self._model.refitted:
+            rows = relabelled(rows, self._model.refitted, run.classes)
+        self._batches.append(rows)
         self._tally.add(Tally.of(rows, self._tables.profile))
 
     def _note_bright_field(self, bright: int, images: int) -> None:

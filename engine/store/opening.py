@@ -9,6 +9,7 @@ from typing import Any
 
 from ..buckets.urls import Place
 from ..bundle.bundle import Bundle
+from ..bundle.manifest import Refit
 from ..bundle.reference import embeddings_file
 from ..errors import CodendError
 from ..files import atomic_folder, refuse_occupied
@@ -120,17 +121,17 @@ def _create_or_match(output: Path, bundle: Bundle, settings: Settings) -> Run:
 
 
 def _embedding_space(bundle: Bundle, settings: Settings) -> str | None:
-    return bundle.embedding_space(settings.mode) if settings.embeddings else None
+    return bundle.embedding_space(settings.mode) if settings.embeds(bundle) else None
 
 
 def _header(bundle: Bundle, settings: Settings) -> dict[str, Any]:
     manifest = bundle.manifest
-    fast = manifest.fast if settings.mode == "fast" else None
+    fast = manifest.fast if settings.mode == "fast" and not manifest.refit else None
     header = {
         "format": FORMAT,
         "version": VERSION,
         "created": now(),
-        "classes": manifest.classes,
+        "classes": bundle.classes,
         "fingerprint": bundle.fingerprint(settings.mode),
         "mode": settings.mode,
         "promised_agreement": fast.agreement if fast else None,
@@ -151,7 +152,17 @@ def _header(bundle: Bundle, settings: Settings) -> dict[str, Any]:
     if strategy := manifest.strategy:
         header["model"] |= {"strategy": strategy.name, "svm": manifest.is_svm}
         header["levels"] = strategy.levels
+    if manifest.refit:
+        header["refit"] = refit_record(
+            manifest.refit, bundle.unrefitted.fingerprint(settings.mode), manifest.classes
+        )
     return header
+
+
+def refit_record(refit: Refit, fingerprint: str, classes: Sequence[str]) -> dict[str, Any]:
+    """A header's `refit`. The `fingerprint` and `classes` are the networks'."""
+    own = {"labels": refit.labels, "new_site": refit.new_site}
+    return own | {"base_fingerprint": fingerprint, "base_classes": list(classes)}
 
 
 def _take_reference(run: Run, bundle: Bundle) -> None:

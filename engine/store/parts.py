@@ -17,9 +17,10 @@ from ..bundle.embedding import EMBEDDING
 from ..errors import CodendError
 from ..files import atomic
 from ..sharding import Shard
-from .rows import SCHEMAS, conform
+from .rows import conform, schema_of
 from .tally import Tally
 
+_MEASURED = ("scores", "base_scores", EMBEDDING.name)
 _UNIQUE_TEXT = ("id", "file")
 # A row is read from the start of its group, and every group lengthens the footer.
 _GROUP_ROWS = 16_384
@@ -51,7 +52,7 @@ def shard_of(part: Path) -> Shard:
 def write_part(path: Path, rows: pa.Table, footer: Footer) -> None:
     # Measured numbers do not compress, and trying would be most of the time that writing takes.
     plain = [f.name for f in rows.schema if pa.types.is_floating(f.type) or "digest" in f.name]
-    packed = [f.name for f in rows.schema if f.name not in (*plain, "scores", EMBEDDING.name)]
+    packed = [f.name for f in rows.schema if f.name not in (*plain, *_MEASURED)]
     texts = [f.name for f in rows.schema if f.type == pa.string() and f.name not in _UNIQUE_TEXT]
     options = {
         "compression": dict.fromkeys(packed, "zstd"),
@@ -82,7 +83,7 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     part = open_part(path)
     if columns is None:
         return part.read(use_threads=False).replace_schema_metadata()
-    schema = pa.schema([SCHEMAS[path.parent.name].field(name) for name in columns])
+    schema = schema_of(path.parent.name, columns)
     stored = part.schema_arrow.names
     present = [name for name in columns if name in stored] or stored[:1]
     return conform(part.read(present, use_threads=False), schema)
@@ -94,7 +95,7 @@ def read_rows(path: Path, places: np.ndarray, columns: Sequence[str]) -> pa.Tabl
     A place past the end, as the part may have been replaced, is left out.
     """
     part = open_part(path)
-    schema = pa.schema([SCHEMAS[path.parent.name].field(name) for name in columns])
+    schema = schema_of(path.parent.name, columns)
     places = places[places < part.metadata.num_rows]
     wanted, pieces, end = np.unique(places), [], 0
     for group in range(part.num_row_groups):

@@ -42,6 +42,15 @@ LOCATOR = pa.schema(
     ]
 )
 SIZE_FIELDS = pa.schema([(name, pa.float32()) for name in SIZES])
+# Only a refitted run has these. `model_label` is set where `label` is a person's: it is the answer
+# of a model that had not seen that label, as the row's scores are. The others are the networks'.
+REFIT_FIELDS = pa.schema(
+    [
+        ("model_label", pa.string()),
+        ("base_scores", pa.list_(pa.float32())),
+        ("base_chance", pa.float32()),
+    ]
+)
 # Degrees north and east; metres down, where `depth_m` is the middle of a range; µm a pixel.
 SAMPLE_FACTS = ("latitude", "longitude", "depth_m", "depth_min_m", "depth_max_m", "pixel_um")
 KEYS = pa.schema([("id", pa.string()), ("sample", pa.string()), ("time", TIME)])
@@ -89,6 +98,12 @@ def table_of(name: str, rows: Sequence[Mapping[str, object]]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), SCHEMAS[name])
 
 
+def schema_of(table: str, columns: Sequence[str]) -> pa.Schema:
+    """Of some of a table's columns, which may be those that only some runs have."""
+    known = pa.schema([*SCHEMAS[table], EMBEDDING, *REFIT_FIELDS])
+    return pa.schema([known.field(name) for name in columns])
+
+
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """With just these columns. One that an older part lacks is null."""
     present = set(rows.column_names)
@@ -119,7 +134,6 @@ def result_columns(
 ) -> list[pa.Array]:
     """The columns of `result_schema`."""
     names, scores = pa.array(classes), answers.scores.astype(np.float32)
-    offsets = np.arange(len(scores) + 1, dtype=np.int32) * len(classes)
     chosen = np.arange(len(scores)), answers.label
     chance = pa.nulls(len(scores), CHANCE.type)
     if chances:
@@ -128,7 +142,7 @@ def result_columns(
         names.take(chosen[1]),
         pa.array(scores[chosen]),
         pa.array(answers.raw[chosen].astype(np.float32)),
-        pa.ListArray.from_arrays(offsets, scores.ravel()),
+        score_lists(scores),
         pa.array(answers.passes.astype(np.int16)),
         pa.array([stage.name for stage in stages]).take(answers.stage),
         names.take(pa.array(answers.audit, mask=answers.audit < 0)),
@@ -136,6 +150,11 @@ def result_columns(
         *(level_columns(answers.picks, levels) if levels else ()),
         chance,
     ]
+
+
+def score_lists(scores: np.ndarray) -> pa.Array:
+    offsets = np.arange(len(scores) + 1, dtype=np.int32) * scores.shape[1]
+    return pa.ListArray.from_arrays(offsets, scores.astype(np.float32, copy=False).ravel())
 
 
 def level_columns(picks: np.ndarray, levels: Mapping[str, list[str]]) -> list[pa.Array]:

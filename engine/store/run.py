@@ -15,7 +15,7 @@ from .attempts import read_attempts
 from .format1 import upgraded
 from .inventory import bad_parts, read_inventory
 from .parts import list_parts, open_part
-from .rows import KEYS, LOCATOR, SCHEMAS, last_fields, result_schema
+from .rows import KEYS, LOCATOR, REFIT_FIELDS, SCHEMAS, last_fields, result_schema
 from .summary import Summary, summarise
 
 if TYPE_CHECKING:
@@ -51,10 +51,16 @@ class Run:
         """For a per-level model, each class's taxon at each rank."""
         return self.header.get("levels", {})
 
+    @property
+    def is_refitted(self) -> bool:
+        """Whether a model from `codend refit` answered it: see `REFIT_FIELDS`."""
+        return "refit" in self.header
+
     def schema(self, table: str) -> pa.Schema:
         if table != "predictions":
             return SCHEMAS[table]
         last = last_fields(embeds=bool(self.header.get("embeddings")))
+        last += REFIT_FIELDS if self.is_refitted else ()
         return pa.schema([*KEYS, *result_schema(self.levels), *LOCATOR, *last])
 
     def predictions(self) -> "Dataset":

@@ -124,7 +124,8 @@ def summarise(run: Path, header: dict[str, Any]) -> Summary:
 
 def is_dark_field(header: dict[str, Any]) -> bool:
     """Whether the run's model was made for images with a black background."""
-    return header["model"]["preprocessing"]["fill"] == "black"
+    is_new_site = header.get("refit", {}).get("new_site", False)
+    return header["model"]["preprocessing"]["fill"] == "black" and not is_new_site
 
 
 def _error_codes(run: Path, version: int) -> Counter[str]:

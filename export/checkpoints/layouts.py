@@ -109,6 +109,7 @@ def _read(path: Path, stage: str | None, changes: Mapping[str, Any]) -> Ensemble
 
 def _read_bundle(folder: Path) -> Ensemble:
     bundle = open_bundle(folder)
+    bundle.refuse_refitted("exporting")
     old = bundle.manifest
     members = (
         Checkpoint(bundle.weights(m.name), m.architecture, m.input_size) for m in old.members

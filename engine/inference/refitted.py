@@ -1,0 +1,168 @@
+"""The head that `codend refit` learns: new scores from what a row holds already.
+
+An image is a point x, made of its embedding, shape, colour and size. Its logits add up
+
+    slope * the networks' log-scores
+    Σ weights * exp(-|x - landmark|² / REACH)    what the checked images near it say
+    x @ directions                               a linear discriminant of the run's own images
+    sharing * log(votes + FLOOR)                 what the run's images around it are called
+"""
+
+import hashlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, softmax
+
+from ...kernels.columns import EXTENTS
+from ..bundle.embedding import embeddings_of
+from .familiarity import COLUMNS
+
+FILE = "refit.npz"
+LOOKS = (*COLUMNS, *EXTENTS)
+
+# Points have a mean square of 1, so most lie at a squared distance of about 2 from each other.
+REACH, CLUSTER_REACH = 3.3, 0.125
+FLOOR = 0.02
+# A log-score below the first says no more than that. A class that the networks lack has the second.
+_LOWEST, _UNKNOWN = -9.0, -6.0
+_MOST_DEVIATIONS = 4.0
+_TINY = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Space:
+    """Where images lie. `unit`, `centre` and `gain` standardise the `LOOKS`, and `matrix` and
+    `offset` take those and the embedding to a point."""
+
+    unit: np.ndarray
+    centre: np.ndarray
+    gain: np.ndarray
+    matrix: np.ndarray
+    offset: np.ndarray
+
+    def inputs(self, rows: pa.Table) -> np.ndarray:
+        """float32 (N, WIDTH + LOOKS): the embedding at length 1, and z-scores."""
+        embeddings = embeddings_of(rows).astype(np.float32)
+        embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True).clip(1)
+        scores = np.nan_to_num((np.arcsinh(looks_of(rows) / self.unit) - self.centre) * self.gain)
+        return np.hstack([embeddings, scores.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)])
+
+    def points(self, rows: pa.Table) -> np.ndarray:
+        return self.inputs(rows) @ self.matrix + self.offset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    """`landmarks` and `clusters` are points. `weights`, `directions` and `votes` have a column,
+    and `bias` an entry, for each class."""
+
+    slope: np.ndarray
+    landmarks: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+    directions: np.ndarray
+    clusters: np.ndarray
+    votes: np.ndarray
+    sharing: np.ndarray
+
+    def logits(self, points: np.ndarray, priors: np.ndarray) -> np.ndarray:
+        logits = self.slope * priors + nearness(points, self.landmarks) @ self.weights + self.bias
+        if self.sharing:
+            votes = memberships(points, self.clusters) @ self.votes
+            logits += points @ self.directions + self.sharing * np.log(votes + FLOOR)
+        return logits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refitted:
+    """`origins` has each class's number among the networks', or -1.
+
+    With no `head` the networks' answers stand. `chances` weigh the `signals`, or are empty where
+    nothing could calibrate them.
+    """
+
+    origins: np.ndarray
+    space: Space
+    head: Head | None
+    chances: np.ndarray
+
+    def answer(self, logits: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Scores, and each label's chance of being right or NaN. `base` are the networks'."""
+        scores = softmax(logits, axis=1)
+        if not self.chances.size:
+            return scores, np.full(len(scores), np.nan)
+        return scores, expit(signals(scores, reordered(base, self.origins)) @ self.chances)
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in self._arrays().items():
+            digest.update(f"{name} {array.shape}".encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def save(self, bundle: Path) -> None:
+        np.savez(bundle / FILE, allow_pickle=False, **self._arrays())
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        own = {"origins": self.origins, "chances": self.chances}
+        return own | vars(self.space) | (vars(self.head) if self.head else {})
+
+    @classmethod
+    def load(cls, bundle: Path) -> "Refitted":
+        with np.load(bundle / FILE) as stored:
+            space = Space(**{one.name: stored[one.name] for one in fields(Space)})
+            head = None
+            if "landmarks" in stored:
+                head = Head(**{one.name: stored[one.name] for one in fields(Head)})
+            return cls(origins=stored["origins"], space=space, head=head, chances=stored["chances"])
+
+
+def looks_of(rows: pa.Table) -> np.ndarray:
+    """float32 (N, LOOKS), with NaN for null."""
+    return np.stack([rows[name].to_numpy() for name in LOOKS], dtype=np.float32).T
+
+
+def reordered(base: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The networks' scores in the new order of classes, with 0 for those that they lack."""
+    return np.where(origins >= 0, base[:, origins], np.float32(0))
+
+
+def priors_of(base: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """Log-scores, less that of a class that the networks lack."""
+    shares = base / base.sum(axis=1, keepdims=True)
+    logs = np.log(shares.clip(np.float32(np.exp(_LOWEST)))) - np.float32(_UNKNOWN)
+    return reordered(logs, origins)
+
+
+def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    distances = points @ (-2 * others.T)
+    distances += np.einsum("ij,ij->i", points, points)[:, None]
+    distances += np.einsum("ij,ij->i", others, others)
+    return distances
+
+
+def nearness(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    exponents = squared_distances(points, landmarks)
+    exponents *= -1 / REACH
+    return np.exp(exponents, out=exponents)
+
+
+def memberships(points: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """(N, clusters), whose rows add up to 1."""
+    shares = squared_distances(points, clusters)
+    shares -= shares.min(axis=1, keepdims=True)
+    shares *= -1 / CLUSTER_REACH
+    np.exp(np.maximum(shares, -30, out=shares), out=shares)  # subnormal numbers are slow
+    shares /= shares.sum(axis=1, keepdims=True)
+    return shares
+
+
+def signals(scores: np.ndarray, base: np.ndarray) -> np.ndarray:
+    """(N, 4): a constant, the label's log-odds, its margin, and the networks' score for it."""
+    second, top = np.partition(scores, -2, axis=1)[:, -2:].T
+    backing = base[np.arange(len(base)), scores.argmax(axis=1)]
+    odds, margin = np.log(top / (1 - top + _TINY)), np.log(top / (second + _TINY))
+    return np.column_stack([np.ones(len(top)), odds, margin, backing])

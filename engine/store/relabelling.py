@@ -1,0 +1,56 @@
+"""Rows as a refitted model answers them. `refit` and `classify` both come here, and so agree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ..inference.refitted import Refitted, priors_of, reordered
+from .rows import CHANCE, REFIT_FIELDS, score_lists
+
+# Rows whose distances to the landmarks still fit a core's cache.
+_BLOCK_ROWS = 512
+
+
+def base_answers(rows: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
+    """The networks' own scores, float32 and not yet normalised, and their chances."""
+    refitted = "base_scores" in rows.column_names
+    lists = rows["base_scores" if refitted else "scores"].combine_chunks()
+    scores = lists.flatten().to_numpy().reshape(len(rows), -1)
+    if refitted:
+        return scores, rows["base_chance"]
+    totals = rows["raw_confidence"].to_numpy() / rows["confidence"].to_numpy()
+    return scores * totals.clip(1e-30)[:, None], rows[CHANCE.name]
+
+
+def relabelled(
+    rows: pa.Table, model: Refitted, classes: Sequence[str], logits: np.ndarray | None = None
+) -> pa.Table:
+    """With the `REFIT_FIELDS`. Any `logits` take the place of the model's where they are finite."""
+    base, base_chance = base_answers(rows)
+    if model.head is None:
+        raw, chance = reordered(base, model.origins), base_chance
+        scores = raw / raw.sum(axis=1, keepdims=True)
+    else:
+        own = _logits(rows, base, model)
+        own = own if logits is None else np.where(np.isnan(logits), own, logits)
+        scores, chance = model.answer(own, base)
+        raw, chance = scores, pa.array(chance.astype(np.float32), from_pandas=True)
+    chosen = np.arange(len(rows)), scores.argmax(axis=1)
+    columns = {name: rows[name] for name in rows.column_names} | {
+        "label": pa.array(classes).take(chosen[1]),
+        "confidence": pa.array(scores[chosen].astype(np.float32)),
+        "raw_confidence": pa.array(raw[chosen].astype(np.float32)),
+        "scores": score_lists(scores),
+        "audit_label": pa.nulls(len(rows), pa.string()),  # it speaks of the networks' labels
+        CHANCE.name: chance,
+    }
+    added = pa.nulls(len(rows), pa.string()), score_lists(base), base_chance
+    return pa.table(columns | dict(zip(REFIT_FIELDS.names, added, strict=True)))
+
+
+def _logits(rows: pa.Table, base: np.ndarray, model: Refitted) -> np.ndarray:
+    assert model.head is not None
+    points, priors = model.space.points(rows), priors_of(base, model.origins)
+    blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(rows), _BLOCK_ROWS))
+    return np.vstack([model.head.logits(points[block], priors[block]) for block in blocks])

@@ -1,0 +1,1 @@
+"""Learning from a run's checked labels, with no image read: `codend refit`."""

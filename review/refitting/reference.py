@@ -1,0 +1,106 @@
+"""The `reference/` folder of a refitted run and of its bundle."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as csv
+import pyarrow.parquet as pq
+
+from ...analysis.inputs.columns import with_column
+from ...analysis.inputs.predictions import listed
+from ...engine.bundle import taxonomy as taxa
+from ...engine.bundle.embedding import EMBEDDING
+from ...engine.bundle.reference import BINS, EMBEDDINGS, Profile, descriptors_of, embeddings_file
+from ...engine.store.relabelling import relabelled
+from ...engine.store.rows import REFIT_FIELDS, conform
+from ...engine.store.run import Run
+from ...engine.tables import read_table
+from ...kernels.columns import DESCRIPTORS, EXTENTS
+from .learning import Learnt
+from .lessons import Lessons, sample_rows
+
+log = logging.getLogger(__name__)
+
+_NEW_SITE_ROWS = 6000
+
+
+def write_reference(
+    run: Run, new: Path, learnt: Learnt, lessons: Lessons, taxonomy: taxa.Taxonomy | None
+) -> None:
+    """In the folder `new`. The checked images join the embeddings, since the model knows them."""
+    old, folder = run.path / "reference", new / "reference"
+    embeddings = EMBEDDINGS.empty_table()
+    folder.mkdir()
+    if learnt.is_new_site:
+        _describe_site(run, folder, learnt)
+    elif old.is_dir():
+        shutil.copytree(old, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        if embeddings_file(old).exists():
+            embeddings = conform(pq.read_table(embeddings_file(old)), EMBEDDINGS)
+            embeddings = embeddings.filter(embeddings["checked"].is_null())
+        if (old / "held_out.parquet").exists():
+            _answer_held_out(folder / "held_out.parquet", embeddings, learnt)
+    checked = {"truth": lessons.labels["label"], "checked": np.ones(len(lessons.labels), bool)}
+    checked = conform(pa.table(checked | {"embedding": lessons.checked["embedding"]}), EMBEDDINGS)
+    pq.write_table(pa.concat_tables([embeddings, checked]), embeddings_file(folder))
+    if taxonomy:
+        taxa.copy_taxonomy(taxonomy, new)
+    elif taxa.carries_taxonomy(new):
+        _extend_taxonomy(new, learnt.classes)
+
+
+def _answer_held_out(path: Path, embeddings: pa.Table, learnt: Learnt) -> None:
+    """Their answers give the error rates of adjusted counts, so they must be the new model's.
+
+    They did not teach it. Those that it cannot answer lose their `truth`, and give no rates.
+    """
+    rows = pq.read_table(path)
+    embeddings = embeddings.filter(embeddings["held_out"].is_valid())
+    places = np.full(len(rows), -1)
+    places[embeddings["held_out"].to_numpy()] = np.arange(len(embeddings))
+    blank = pa.array([bytes(EMBEDDING.type.byte_width)], EMBEDDING.type)
+    stored = pa.chunked_array([*embeddings[EMBEDDING.name].chunks, blank])
+    columns = {name: rows[name] for name in rows.column_names}
+    columns.setdefault("chance_right", pa.chunked_array([pa.nulls(len(rows), pa.float32())]))
+    columns[EMBEDDING.name] = stored.take(places % len(stored))
+    answered = relabelled(pa.table(columns), learnt.model, learnt.classes)
+    answered = answered.drop_columns([EMBEDDING.name, REFIT_FIELDS.names[0]])
+    if learnt.model.head and (places < 0).any():
+        truth = rows["truth"].take(pa.array(np.arange(len(rows)), mask=places < 0))
+        answered = with_column(answered, "truth", truth.combine_chunks())
+        if len(truth) == truth.null_count > rows["truth"].null_count:
+            log.info(
+                "The model's bundle has no embeddings of its held-out images, so the new run has "
+                "no error rates: correct its counts with --method reviewed"
+            )
+    pq.write_table(answered.replace_schema_metadata(rows.schema.metadata), path, compression="zstd")
+
+
+def _describe_site(run: Run, folder: Path, learnt: Learnt) -> None:
+    """Shift is from now on measured against the run's own images."""
+    random, answer = np.random.default_rng(1), run.schema("predictions").names
+    rows = sample_rows(run, answer[answer.index("label") :], _NEW_SITE_ROWS, random)
+    if len(rows) < 3 * BINS:
+        return
+    rows = relabelled(rows.take(random.permutation(len(rows))), learnt.model, learnt.classes)
+    rows = rows.add_column(0, "truth", pa.nulls(len(rows), pa.string()))
+    training, held_out = rows[len(rows) // 3 :], rows[: len(rows) // 3]
+    Profile.fit(descriptors_of(training)).save(folder)
+    measured = ["truth", *EXTENTS, *DESCRIPTORS]
+    pq.write_table(training.select(measured), folder / "training.parquet", compression="zstd")
+    answers = ["label", "confidence", "raw_confidence", "scores", "chance_right"]
+    held_out = held_out.select([*measured, *answers, *REFIT_FIELDS.names[1:]])
+    pq.write_table(held_out, folder / "held_out.parquet", compression="zstd")
+
+
+def _extend_taxonomy(folder: Path, classes: tuple[str, ...]) -> None:
+    """A class that it lacks gets a row with no ranks, and so counts as itself at every rank."""
+    taxonomy = taxa.read_taxonomy(folder)
+    if missing := [name for name in classes if not taxonomy.knows(name)]:
+        log.warning("The taxonomy has no ranks for %s: give them with --taxonomy", listed(missing))
+        rows = read_table(taxonomy.path, [("label", "taxon")])
+        added = conform(pa.table({"label": missing}), rows.schema)
+        csv.write_csv(pa.concat_tables([rows, added]), taxonomy.path)

@@ -1,0 +1,185 @@
+"""`codend refit`: learn, relabel, and write a run and a bundle that appear whole or not at all."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...analysis.inputs.checked_images import CheckedImages
+from ...analysis.inputs.predictions import as_run, warn_if_incomplete
+from ...analysis.inputs.survey import Survey, weigh
+from ...analysis.shift.accuracy import estimate_accuracy
+from ...engine.bundle.bundle import Bundle, refitted_fingerprint
+from ...engine.bundle.manifest import Refit
+from ...engine.bundle.taxonomy import read_taxonomy
+from ...engine.errors import CodendError
+from ...engine.files import atomic_folder, refuse_occupied
+from ...engine.sharding import Shard
+from ...engine.store.attempts import now
+from ...engine.store.checked import CheckedLabels
+from ...engine.store.locks import ShardLock, gate
+from ...engine.store.opening import record_totals, refit_record
+from ...engine.store.run import Run, save_header
+from .bundles import bundles_of, find_networks, networks_fingerprint, write_bundle
+from .learning import Learnt, learn
+from .lessons import read_lessons
+from .reference import write_reference
+from .rewriting import write_attempts, write_tables
+
+_FEWEST_LABELS = 10
+_NEGLIGIBLE = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain:
+    """What a refit did. Accuracies are on the `labels`, each answered by a head that had not seen
+    it; if `weighted` by a draw, they speak for the whole run. `before` is the networks' own.
+
+    `mended` and `spoilt` count the labels on which the two differ. Unless the new head was
+    `adopted`, the networks' answers stand. `covered` is the share of the run that is like some
+    checked image, and `changed` counts the rows whose label is not the old run's.
+    """
+
+    labels: int
+    before: float
+    after: float
+    weighted: bool
+    mended: int
+    spoilt: int
+    adopted: bool
+    covered: float
+    new_classes: list[str]
+    new_site: bool
+    images: int
+    changed: int
+
+
+def refit(
+    run: str | Path | Run,
+    output: str | Path,
+    *,
+    bundle: str | Path | None = None,
+    model: str | Path | Bundle | None = None,
+    taxonomy: str | Path | None = None,
+) -> Gain:
+    """Learn from a run's checked labels, and write its rows with new answers to the run `output`.
+
+    `bundle` is where to write a model that answers alike. It holds the networks of `model`, by
+    default the one that made the run. `taxonomy` must name every class, the new ones too.
+    """
+    run, output = as_run(run), Path(output).resolve()
+    bundle = None if bundle is None else Path(bundle).resolve()
+    _check(run, output, bundle)
+    networks = find_networks(run, model) if bundle or model else None
+    tree = None if taxonomy is None else read_taxonomy(taxonomy)
+    with _at_rest(run), ExitStack() as drafts:
+        survey = weigh(CheckedImages(run))
+        if len(survey.sure) < _FEWEST_LABELS:
+            raise CodendError(
+                f"a refit needs {_FEWEST_LABELS} checked labels, and {run.path} has "
+                f"{len(survey.sure)}: check some with codend review, or codend labels --add"
+            )
+        lessons = read_lessons(run, survey.sure)
+        classes = run.header["refit"]["base_classes"] if run.is_refitted else run.classes
+        labels, fits = lessons.labels["label"].combine_chunks(), _networks_fit(run)
+        learnt = learn(lessons.checked, labels, lessons.others, classes, fits)
+        if tree:
+            tree.classes(learnt.classes, "the refitted model")
+        record = Refit(
+            classes=learnt.classes,
+            mode=run.mode,
+            digest=learnt.model.digest,
+            labels=len(labels),
+            new_site=learnt.is_new_site,
+        )
+        new = drafts.enter_context(atomic_folder(output))
+        write_reference(run, new, learnt, lessons, tree)
+        changed = write_tables(run, new, learnt, lessons.labels, survey.sure)
+        write_attempts(run, new, output, bundle)
+        CheckedLabels(new).take_from(CheckedLabels(run.path), how="refit")
+        name = (bundle or output).name
+        if bundle and networks:
+            folder = drafts.enter_context(atomic_folder(bundle))
+            write_bundle(folder, name, networks, record, learnt.model, new / "reference")
+        # Last, because it makes a folder a run.
+        save_header(Run(new, _header(run, name, record, classes, fits)))
+        images = record_totals(new).images
+    return _gain(learnt, lessons.labels, survey, images, changed)
+
+
+def _check(run: Run, output: Path, bundle: Path | None) -> None:
+    if not run.header.get("embeddings"):
+        raise CodendError(
+            f"{run.path} has no embeddings: classify into a new run with --embeddings, and carry "
+            f"any checked labels over with codend labels NEW_RUN --add {run.path}"
+        )
+    if run.strategy != "flat":
+        raise CodendError(f"a refit is for flat models, and that of {run.path} is {run.strategy}")
+    for path in filter(None, (output, bundle)):
+        refuse_occupied(path)
+        if path.is_relative_to(run.path.resolve()):
+            raise CodendError(f"{path} lies in the run's folder: choose another")
+    if bundle and (bundle.is_relative_to(output) or output.is_relative_to(bundle)):
+        raise CodendError("the new run and the new bundle each need a folder of their own")
+    warn_if_incomplete(run)
+
+
+@contextmanager
+def _at_rest(run: Run) -> Iterator[None]:
+    """`classify` may not change the rows meanwhile. People may go on checking them."""
+    lock = ShardLock(run.path, Shard())
+    with gate(run.path):
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _networks_fit(run: Run) -> bool:
+    """As the verdict on their own answers had it."""
+    if run.is_refitted:
+        return run.header["refit"].get("base_fits", not run.header["refit"]["new_site"])
+    return estimate_accuracy(run).verdict.fits
+
+
+def _header(run: Run, name: str, record: Refit, classes: list[str], fits: bool) -> dict[str, Any]:
+    fingerprint = networks_fingerprint(run)
+    own = refit_record(record, fingerprint, classes) | {
+        "base_fits": fits,
+        "bundles": bundles_of(run),
+    }
+    return run.header | {
+        "created": now(),
+        "classes": record.classes,
+        "fingerprint": refitted_fingerprint(fingerprint, record),
+        "promised_agreement": None,
+        "model": run.header["model"] | {"name": name},
+        "refit": own,
+    }
+
+
+def _gain(learnt: Learnt, labels: pa.Table, survey: Survey, images: int, changed: int) -> Gain:
+    before, after = learnt.right_before, learnt.right_after
+    weighted = bool(labels["drawn"].to_numpy().any()) and len(labels) == len(survey.sure)
+    weighted = weighted and survey.blind_images <= _NEGLIGIBLE * images
+    weights = labels["weight"].to_numpy() if weighted else None
+    origins = zip(learnt.classes, learnt.model.origins, strict=True)
+    return Gain(
+        labels=len(labels),
+        before=float(np.average(before, weights=weights)),
+        after=float(np.average(after, weights=weights)),
+        weighted=weighted,
+        mended=int((after & ~before).sum()),
+        spoilt=int((before & ~after).sum()),
+        adopted=learnt.model.head is not None,
+        covered=learnt.covered,
+        new_classes=[name for name, origin in origins if origin < 0],
+        new_site=learnt.is_new_site,
+        images=images,
+        changed=changed,
+    )
