@@ -12,7 +12,7 @@ CAUSES = {
     "raw_bayer": "raw Bayer crop: convert it first, with SPCConvert",
     "unreadable_file": "the file cannot be read",
     "missing_image": "a table or link names an image that is not there",
-    "unnamed_image": "no EcoTaxa object has this image",
+    "unnamed_image": "no EcoTaxa table or FlowCam list names this image",
     "repeated_id": "a repeat of an instrument's id",
     "repeated_name": "a container holds the name more than once",
     "not_unpacked": "packed in a way that is not read: unpack it",
@@ -21,7 +21,7 @@ CAUSES = {
     "not_finite": "the model's output is not finite",
     "damaged_container": "container is damaged or truncated",
     "damaged_bin": "a file of the bin is missing or truncated",
-    "damaged_table": "the EcoTaxa table cannot be read",
+    "damaged_table": "the EcoTaxa table or FlowCam list cannot be read",
     "unlisted": "a folder or container that could not be listed",
     "lost": "rows were lost, and their images are no longer in the archive",
 }

@@ -4,10 +4,11 @@ import io
 import os
 import stat
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import simplejpeg
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import UnreadableImage
 from .camera_names import is_camera_name
@@ -17,6 +18,17 @@ MAX_BYTES = 256 << 20
 TOO_LARGE = f"file is larger than the limit of {MAX_BYTES >> 20} MiB"
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+_JPEG_HEAD = 1 << 17
+# By EXIF orientation: whether rows and columns swap, and then the steps down and across.
+_TURNS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
@@ -35,7 +47,7 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 
 
 def decode(data: bytes, name: str) -> np.ndarray:
-    """Decode by content. The file's name only tells a camera's raw crop from other TIFFs."""
+    """Decode by content, as a viewer shows it. The name only tells a raw crop from other TIFFs."""
     if not data:
         raise UnreadableImage("empty file", "empty_file")
     try:
@@ -91,7 +103,12 @@ def _decode_jpeg(data: bytes) -> np.ndarray:
     # Strict, because libjpeg otherwise paints the missing part of a damaged image grey.
     pixels = simplejpeg.decode_jpeg(data, "RGB", strict=True)
     # CMYK comes in an inverted Adobe flavour too, which only Pillow tells apart.
-    return _decode_other(data, "") if colours in ("CMYK", "YCCK") else pixels
+    if colours in ("CMYK", "YCCK"):
+        return _decode_other(data, "")
+    if data.find(b"Exif\0\0", 0, _JPEG_HEAD) < 0:
+        return pixels
+    with warnings.catch_warnings(action="ignore"):
+        return _upright(pixels, Image.open(io.BytesIO(data), formats=["JPEG"]))
 
 
 def _decode_other(data: bytes, name: str) -> np.ndarray:
@@ -107,4 +124,13 @@ def _decode_other(data: bytes, name: str) -> np.ndarray:
         if image.format == "PPM" and image.mode == "I":  # how Pillow opens a 16-bit PGM
             image = image.convert("I;16")
         deep = image.mode[0] in "IF"
-        return as_rgb(np.asarray(image if deep else image.convert("RGB")))
+        pixels = as_rgb(np.asarray(image if deep else image.convert("RGB")))
+        # Pillow turns a TIFF as it loads it, and no other format.
+        return _upright(pixels, image) if "exif" in image.info else pixels
+
+
+def _upright(pixels: np.ndarray, image: Image.Image) -> np.ndarray:
+    with suppress(Exception):  # damaged tags leave a sound picture
+        swap, down, across = _TURNS[image.getexif()[ExifTags.Base.Orientation]]
+        return np.ascontiguousarray((pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across])
+    return pixels

@@ -10,7 +10,7 @@ from ..buckets.urls import is_url
 from ..images.camera_names import jpeg_twin
 from ..scratch import KeySet
 from ..sharding import Shard, Share
-from ..sources.contract import Entry, Item, Sample, Source, failed
+from ..sources.contract import Entry, Item, Sample, SetAside, Source, failed
 from ..sources.downloads import bytes_held
 from ..sources.ecotaxa import Object
 from ..sources.folder import Folder
@@ -149,6 +149,9 @@ class Intake:
             elif isinstance(item, Sample):
                 if share.leads:
                     self._take_sample(item, source.name)
+            elif isinstance(item, SetAside):
+                self._ledger.withdraw(item, source.name)
+                passed_over += item.sample is not None
             else:
                 passed_over += 1
             full = len(chunk.entries) >= self._size or chunk.bytes >= _CHUNK_BYTES

@@ -6,21 +6,25 @@ The `.adc` is comma-separated with no header, one line for each region that a tr
     v1      IFCBn_YYYY_DDD_HHMMSS      columns 9 to 13                   7 open, 8 frame grab
     v2      DYYYYMMDDTHHMMSS_IFCBnnn   columns 13 to 17                  1 ADC, 22 run, 23 inhibit
 
-Column 0 is the trigger. A v2 `.hdr` has `key: value` lines, with its own run and inhibit times.
+Column 0 is the trigger. A v2 `.hdr` has its own run and inhibit times.
 """
 
 import math
-import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby, pairwise
 from statistics import median
 
 from ..images.camera_names import unix_time
+from .ifcb_header import Header
 
 BIN = r"(?:IFCB\d+_\d{4}_\d{3}_\d{6}|D\d{8}T\d{6}_IFCB\d+)"
 
 _ML_PER_SECOND = 0.25 / 60
+# A run lasts a little longer than its syringe takes to empty.
+_OVERRUN = 1.25
+# Seconds between an ADC's two clocks, beyond which one did not start from zero.
+_CLOCK_OFFSET = 10
 _IFCB5_REFIT = datetime(2015, 6, 1, tzinfo=UTC).timestamp() * 1e6
 
 
@@ -75,10 +79,14 @@ def read_regions(bin: str, adc: bytes) -> tuple[list[Region], list[int]]:
     return regions, damaged
 
 
-def volume_analysed(bin: str, regions: list[Region], header: bytes) -> float | None:
-    """Millilitres: the flow rate times the seconds for which the camera was ready."""
-    seconds = _look_time_v1(bin, regions) if is_v1(bin) else _look_time_v2(regions, header)
-    return seconds * _ML_PER_SECOND if 0 < seconds < math.inf else None
+def volume_analysed(bin: str, regions: list[Region], header: Header) -> float | None:
+    """Millilitres: the flow rate times the seconds for which the camera was ready.
+
+    It is the first reading that the syringe could have held.
+    """
+    readings = [_look_time_v1(bin, regions)] if is_v1(bin) else _look_times_v2(regions, header)
+    volumes = (seconds * _ML_PER_SECOND * header.speed for seconds in readings)
+    return next((ml for ml in volumes if 0 < ml <= _OVERRUN * header.syringe_ml), None)
 
 
 def _look_time_v1(bin: str, regions: list[Region]) -> float:
@@ -94,24 +102,27 @@ def _look_time_v1(bin: str, regions: list[Region]) -> float:
     return times[-1][1] - busy - least if times else math.nan
 
 
-def _look_time_v2(regions: list[Region], header: bytes) -> float:
-    """Run time - inhibit time: the header's, unless the ADC's differ by over 2%."""
-    found = (re.search(rb"(?mi)^%stime\s*:(.*)" % key, header) for key in (b"run", b"inhibit"))
-    stated = [_number(match[1]) if match else math.nan for match in found]
-    logged = _last_sound_times(regions)
-    agree = not logged or all(abs(a - b) <= 0.02 * b for a, b in zip(stated, logged, strict=True))
-    run, inhibit = stated if agree else logged
-    return run - inhibit
+def _look_times_v2(regions: list[Region], header: Header) -> list[float]:
+    """Run time - inhibit time: the header's first, unless the ADC's differ by over 2%."""
+    stated, logged = header.times, _last_sound_times(regions) or header.times
+    agree = all(abs(a - b) <= 0.02 * b for a, b in zip(stated, logged, strict=True))
+    return [run - inhibit for run, inhibit in ((stated, logged) if agree else (logged, stated))]
 
 
 def _last_sound_times(regions: list[Region]) -> tuple[float, ...]:
-    """The run and inhibit times of the last line that follows on from the one before it."""
-    times = [region.times for region in regions if len(region.times) == 3]
-    lags = [run - adc for adc, run, _ in times if math.isfinite(run - adc)]
-    lag = median(lags) if lags else 0
+    """The run and inhibit times, from the start, of the last line that follows on from another."""
+    times = [r.times for r in regions if len(r.times) == 3 and math.isfinite(sum(r.times))]
+    if len(times) < 2:
+        return ()
+    lag = median(run - adc for adc, run, _ in times)
+    run_start = inhibit_start = 0.0
+    if abs(lag) > _CLOCK_OFFSET:
+        # Both counters then went on from an earlier run. The first trigger took the usual time.
+        step = median(after[2] - before[2] for before, after in pairwise(times))
+        run_start, inhibit_start = lag, max(times[0][2] - step, 0)
     for (*_, before), (adc, run, inhibit) in reversed(list(pairwise(times))):
         if abs(run - adc - lag) < 0.3 and -0.1 < inhibit - before < 5 and inhibit > 0:
-            return run, inhibit
+            return run - run_start, inhibit - inhibit_start
     return ()
 
 

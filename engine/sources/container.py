@@ -12,12 +12,12 @@ from ..errors import UnreadableImage
 from ..images.camera_names import jpeg_twin, time_of
 from ..images.decoding import MAX_BYTES, TOO_LARGE
 from ..scratch import KeySet, scratch_database
-from .contract import Entry, Item, PassedOver, Sample, failed
+from .contract import Entry, Item, PassedOver, Sample, failed, unread_flowcam_run
 from .damage import READ_ERRORS
 from .ifcb import is_bin_file
 from .locators import Locator
 from .members import Member
-from .names import is_container, is_image, is_litter, printable
+from .names import is_container, is_flowcam_background, is_image, is_litter, printable
 from .storage import stamp_of
 
 # A link, and a PNG whose JPEG twin may yet come, must wait for a second listing.
@@ -60,7 +60,9 @@ class Container(ABC):
         for member in self.members():
             path = _tidy(member.name)
             folder, _, name = path.rpartition("/")
-            if not is_image(name) or _lies_in_litter(folder):
+            if is_flowcam_background(name) and not _lies_in_litter(folder):
+                yield unread_flowcam_run(f"{self.name}/{path}", self.name)
+            elif not is_image(name) or _lies_in_litter(folder):
                 yield self._pass_over(path)
             elif hash(path) in seen:
                 repeats[path] += 1

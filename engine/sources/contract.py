@@ -113,3 +113,9 @@ def read_anew(signature: str | None) -> str | None:
 def failed(id: str, sample: str, reason: str, code: str) -> Entry:
     """An entry that ends as an error row."""
     return Entry(id, sample, None, id, None, UnreadableImage(reason, code))
+
+
+def unread_flowcam_run(id: str, sample: str) -> Entry:
+    """For the background image of a run whose sheets are being taken for loose images."""
+    reason = "a FlowCam's sheets are no organisms: give the run as a folder or zip, with its .lst"
+    return failed(id, sample, reason, "unnamed_image")

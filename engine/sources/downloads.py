@@ -4,31 +4,35 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import lru_cache
+from threading import Lock
 
 from ..buckets.connection import notice_settings
 from ..buckets.requests import StorageError, get_ranges
 from ..buckets.urls import is_url
 from ..errors import UnreadableImage
-from .locators import Fetched, Locator, Reader, downloaded, unreadable
+from .locators import Fetched, Locator, Reader, downloaded, is_streamed, uncropped, unreadable
 from .storage import size_of
-from .tar_format import DECOMPRESSORS
 from .zip_format import USUAL_HEADER, header_length
 
 log = logging.getLogger(__name__)
 
 # At 30 ms a request, enough for 4,000 loose objects a second.
 _IN_FLIGHT = 128
+_SHEETS_KEPT = 16
 
 Downloaded = Locator | UnreadableImage
 
 
 def is_remote(locator: Locator) -> bool:
     """Whether its bytes are still to be downloaded. A compressed tar's can only be streamed."""
-    return is_url(locator.path) and locator.data is None and locator.packing not in DECOMPRESSORS
+    return is_url(locator.path) and locator.data is None and not is_streamed(locator)
 
 
 def bytes_held(locator: Locator) -> int:
-    """The memory that it takes on its way to a worker."""
+    """The memory that it takes on its way to a worker. Particles share their sheet's."""
+    if box := uncropped(locator)[1]:
+        return 3 * box[0] * box[1]
     if locator.data is not None:
         return len(locator.data)
     try:
@@ -43,15 +47,28 @@ class Downloader:
     def __init__(self) -> None:
         notice_settings()
         self._threads = ThreadPoolExecutor(_IN_FLIGHT, "download")
+        self._lock = Lock()
+        self._ask_for_sheet = lru_cache(_SHEETS_KEPT)(
+            lambda sheet: self._threads.submit(_download, [sheet])
+        )
 
     def download(self, locators: Sequence[Locator]) -> list[Downloaded]:
         """Each with its `data`. Members of one container that lie close take one request."""
         by_path: dict[str, list[Locator]] = {}
+        sheets = {}
         for locator in locators:
-            by_path.setdefault(locator.path, []).append(locator)
+            whole, box = uncropped(locator)
+            if box:
+                with self._lock:
+                    sheets[locator] = self._ask_for_sheet(whole._replace(name=""))
+            else:
+                by_path.setdefault(locator.path, []).append(locator)
         found = self._threads.map(_download, by_path.values())
         results = dict(zip(by_path, map(iter, found), strict=True))
-        return [next(results[locator.path]) for locator in locators]
+        return [
+            _on_sheet(one, *sheets[one].result()) if one in sheets else next(results[one.path])
+            for one in locators
+        ]
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -86,6 +103,10 @@ def _fetch(reader: Reader, found: Downloaded) -> Fetched | None:
         return reader.fetch(found) if isinstance(found, Locator) else None
     except UnreadableImage:
         return None
+
+
+def _on_sheet(particle: Locator, sheet: Downloaded) -> Downloaded:
+    return particle._replace(data=sheet.data) if isinstance(sheet, Locator) else sheet
 
 
 def _download(locators: list[Locator]) -> list[Downloaded]:

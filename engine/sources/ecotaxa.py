@@ -4,7 +4,7 @@ import csv
 import logging
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from sqlite3 import Connection
@@ -15,14 +15,11 @@ from .acquisitions import acquisition_of, described
 from .contract import Acquisition, Entry, Item, PassedOver, Sample, Source, failed, read_anew
 from .damage import READ_ERRORS
 from .ecotaxa_table import Row, leads_outside, read_rows
-from .file_sets import FileSet, FolderFiles, ZipFiles, is_table
+from .file_sets import FileSet, FolderFiles, is_table
 from .folder import Unlisted
 from .folder_tree import FolderTree
 from .names import is_container, is_image, is_litter, join, printable
 from .notation import is_blank
-from .storage import open_file
-from .zip import Zip
-from .zip_format import Directory
 
 log = logging.getLogger(__name__)
 
@@ -98,32 +95,13 @@ class EcoTaxaFolder:
         return None if self._failures else read_anew(signature)
 
     def items(self) -> Iterator[Item]:
-        yield from _items(self._files, self._id)
+        yield from items_of(self._files, self._id)
         if self._failures:
             self.signature = None
             yield from Unlisted(self.name, self._failures[0]).items()
 
     def estimate(self) -> int:
         return sum(is_image(posixpath.basename(name)) for name in self._files.names())
-
-
-class AnyZip(Zip):
-    """A zip is sharded before it is opened, and so always as if it were EcoTaxa's."""
-
-    def __init__(self, path: str, id: str) -> None:
-        super().__init__(path, id)
-        self.shard_key, self.signature = INSTRUMENT, read_anew(self.signature)
-
-    def items(self) -> Iterator[Item]:
-        export = self._export()
-        return _items(export, self.name) if export else super().items()
-
-    def _export(self) -> ZipFiles | None:
-        # The plain listing reports a zip that cannot be read, and saves what it can.
-        with suppress(*READ_ERRORS), open_file(self.path) as file:
-            if Directory(file).mentions(b"ecotaxa") and any(_tables(files := ZipFiles(self.path))):
-                return files
-        return None
 
 
 def objects_in(sources: Iterable[Source]) -> Iterator[Object]:
@@ -133,14 +111,14 @@ def objects_in(sources: Iterable[Source]) -> Iterator[Object]:
             yield from (item for item in source.items() if isinstance(item, Object))
 
 
-def _tables(files: FileSet) -> Iterator[str]:
+def tables_in(files: FileSet) -> Iterator[str]:
     return (name for name in files.names() if is_table(name, files.open) and not is_litter(name))
 
 
-def _items(files: FileSet, id: str) -> Iterator[Item]:
+def items_of(files: FileSet, id: str) -> Iterator[Item]:
     samples = _Samples()
     with closing(scratch_database(_SCHEMA)) as met:
-        for table in _tables(files):
+        for table in tables_in(files):
             met.execute(_MEET, (printable(table),))
             try:
                 with files.open(table) as file:
@@ -172,7 +150,7 @@ def _item(row: Row, files: FileSet, table: str, id: str, met: Connection) -> Ite
         id=row.id,
         sample=row.sample or place,
         time=row.time,
-        file=_file(files, path, id) if locator else place,
+        file=files.file_of(path, id) if locator else place,
         locator=locator,
         failure=None if locator else UnreadableImage(_why_missing(path), "missing_image"),
         instrument=INSTRUMENT,
@@ -198,11 +176,7 @@ def _stray(files: FileSet, name: str, id: str) -> Item:
         return PassedOver()
     if is_image(posixpath.basename(name)):
         failure = UnreadableImage("no EcoTaxa table names this image", "unnamed_image")
-        return Entry(place, place, None, _file(files, name, id), files.locate(name), failure)
+        return Entry(place, place, None, files.file_of(name, id), files.locate(name), failure)
     if is_container(name):
         return failed(place, place, "a container among EcoTaxa files: unpack it", "not_unpacked")
     return PassedOver()
-
-
-def _file(files: FileSet, name: str, id: str) -> str:
-    return id if isinstance(files, ZipFiles) else join(id, printable(name))

@@ -2,16 +2,22 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from tempfile import NamedTemporaryFile
 from typing import IO, Protocol
 
-from .damage import READ_ERRORS
+from ..images.decoding import MAX_BYTES
+from .damage import READ_ERRORS, Damage
 from .ecotaxa_table import has_column, is_table_name
 from .folder import name_hash
-from .locators import Locator
+from .locators import Locator, nested
+from .members import Member
+from .names import join, printable
 from .storage import exists, open_file, stamp_of
-from .zip_format import Directory, open_member
+from .zip_format import USUAL_HEADER, Directory, header_length, open_member, stored_start
+
+MAX_INNER_BYTES = 64 << 30
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
 
@@ -25,6 +31,10 @@ class FileSet(Protocol):
 
     def locate(self, name: str) -> Locator | None:
         """None if there is no such file."""
+        ...
+
+    def file_of(self, name: str, top: str) -> str:
+        """An entry's `file`, given the id of the top."""
         ...
 
 
@@ -44,6 +54,9 @@ class FolderFiles:
         path = os.path.join(self._root, name)
         return Locator(path) if exists(path) else None
 
+    def file_of(self, name: str, top: str) -> str:
+        return join(top, printable(name))
+
     def signature(self) -> str | None:
         """Changes with any name, and with any table's contents."""
         total = 0
@@ -57,24 +70,73 @@ class FolderFiles:
 
 
 class ZipFiles:
-    def __init__(self, path: str) -> None:
-        self._path, self._members = path, {}
-        with open_file(path) as file:
+    """`id` is the zip's own."""
+
+    def __init__(self, path: str, id: str = "") -> None:
+        self._path, self._id, self._members = path, id, {}
+        with self._open_zip() as file:
             for member in Directory(file).members():
                 self._members.setdefault(posixpath.normpath(member.name), member)
 
     def names(self) -> Iterator[str]:
         return iter(self._members)
 
+    def leave_out(self, names: Iterable[str]) -> None:
+        for name in names:
+            del self._members[name]
+
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         member = self._members[name]
-        with open_file(self._path) as file:
+        with self._open_zip() as file:
             yield open_member(file, member.offset, member.length, member.crc)[1]
 
     def locate(self, name: str) -> Locator | None:
         member = self._members.get(name)
         return member and Locator(self._path, member.offset, member.length, "zip", crc=member.crc)
+
+    def file_of(self, name: str, top: str) -> str:
+        return self._id
+
+    @contextmanager
+    def inner(self, name: str) -> Iterator["ZipFiles"]:
+        """A member that is itself a zip. Listing it takes seeks, and so a temporary copy."""
+        member = self._members[name]
+        if member.size > MAX_INNER_BYTES:
+            raise Damage(f"it is above the limit of {MAX_INNER_BYTES >> 30} GiB: unpack it")
+        with self._open_zip() as file, NamedTemporaryFile(prefix="codend-") as copy:
+            start = stored_start(file, member.offset)
+            _, packed = open_member(file, member.offset, member.length, member.crc)
+            while copy.tell() < member.size and (block := packed.read(1 << 20)):
+                copy.write(block)
+            copy.flush()
+            yield _InnerZip(self._path, self._id, member, start, copy.name)
+
+    def _open_zip(self) -> IO[bytes]:
+        return open_file(self._path)
+
+
+class _InnerZip(ZipFiles):
+    """`start` is where its bytes begin in the zip at `path`, if they are not compressed there."""
+
+    def __init__(self, path: str, id: str, outer: Member, start: int | None, copy: str) -> None:
+        self._outer, self._start, self._copy = outer, start, copy
+        super().__init__(path, id)
+
+    def locate(self, name: str) -> Locator | None:
+        if not (locator := super().locate(name)):
+            return None
+        member = self._members[name]
+        if self._start is not None:
+            return locator._replace(offset=self._start + member.offset)
+        with self._open_zip() as file:
+            file.seek(member.offset)
+            length = header_length(file.read(USUAL_HEADER)) + min(member.length, MAX_BYTES)
+            file.seek(member.offset)
+            return nested(locator, self._outer)._replace(data=file.read(length))
+
+    def _open_zip(self) -> IO[bytes]:
+        return open_file(self._copy)
 
 
 def is_table(name: str, open: Opener, column: str = "img_file_name") -> bool:

@@ -7,10 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..images.camera_names import jpeg_twin, start_time, time_of
-from .contract import Entry, Item, PassedOver, Sample, failed
+from .contract import Entry, Item, PassedOver, Sample, failed, unread_flowcam_run
 from .folder_tree import is_folder
 from .locators import Locator
-from .names import folder_name, is_hidden, is_image, is_other_archive, join, printable
+from .names import (
+    folder_name,
+    is_flowcam_background,
+    is_hidden,
+    is_image,
+    is_other_archive,
+    join,
+    printable,
+)
 from .storage import is_file, scan
 
 
@@ -45,7 +53,9 @@ class Folder:
             with scan(self.path) as files:
                 for file in files:
                     name = file.name
-                    if is_image(name) and not is_folder(file) and not self._has_twin(name):
+                    if is_flowcam_background(name):
+                        yield unread_flowcam_run(above + printable(name), self.name)
+                    elif is_image(name) and not is_folder(file) and not self._has_twin(name):
                         id, time = above + printable(name), time_of(name)
                         if time and (earliest is None or time < earliest):
                             earliest = time

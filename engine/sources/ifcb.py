@@ -12,14 +12,17 @@ from functools import cached_property
 from ..errors import UnreadableImage
 from ..images.decoding import MAX_BYTES, MAX_PIXELS
 from .adc import BIN, Region, is_v1, read_regions, time_of_bin, volume_analysed
-from .contract import Entry, Item, Sample, failed
+from .contract import Entry, Item, Sample, SetAside, failed, read_anew
+from .ifcb_header import Header
 from .locators import Locator
+from .names import prefix_of
 from .storage import exists, is_file, open_file, stamp_of
 
 INSTRUMENT = "IFCB"
 
 _FILE = re.compile(rf"{BIN}\.(adc|roi|hdr|ADC|ROI|HDR)")
 _PARTS = ("adc", "roi", "hdr")
+_NO_PLANKTON = {"beads", "skip"}  # the folders that the IFCB's own tools leave out
 _SLACK = 16  # a v1 `.roi` ends with a byte or two that belong to no image
 
 
@@ -38,19 +41,26 @@ def _sibling(path: str, part: str) -> str:
 
 
 class Bin:
-    """`path` and `id` are those of any of its files."""
+    """`path` and `id` are those of any of its files.
+
+    A run of beads, or a bin that someone has put away, is passed over unless it `is_asked_for`.
+    """
 
     # Every copy of a bin goes whole to one shard, which can then tell that it is a copy.
     max_shards: int | None = 1
 
-    def __init__(self, path: str, id: str) -> None:
+    def __init__(self, path: str, id: str, is_asked_for: bool = False) -> None:
         self.name, self._roi = id[:-4], _sibling(id, "roi")
         self.shard_key = self._bin = os.path.basename(path)[:-4]
         self._paths = {part: _sibling(path, part) for part in _PARTS}
+        folders = id.removeprefix(prefix_of(id)).lower().split("/")[:-1]
+        top = path.lower().replace(os.sep, "/").split("/")[-len(folders) - 2 :][0]
+        self._is_put_away = not _NO_PLANKTON.isdisjoint(folders)
+        self._is_asked_for = is_asked_for or top in _NO_PLANKTON
 
     @cached_property
     def signature(self) -> str | None:
-        return " ".join(stamp_of(path) or "-" for path in self._paths.values())
+        return read_anew(" ".join(stamp_of(path) or "-" for path in self._paths.values()))
 
     def estimate(self) -> int:
         return self._size("adc") // 160
@@ -58,29 +68,45 @@ class Bin:
     def items(self) -> Iterator[Item]:
         try:
             present = {part for part in _PARTS if self._has(part)}
-            for part in _PARTS:
-                if part not in present:
-                    yield self._fault(part, f"the bin's .{part} file is missing")
-            if not present >= {"adc", "roi"}:
-                return  # with no sample either: its counts are unknown, not zero
             header = self._text("hdr") if "hdr" in present else b""
-            regions, damaged = read_regions(self._bin, self._text("adc"))
-            size = self._size("roi")
+            adc = self._text("adc") if "adc" in present else b""
+            size = self._size("roi") if "roi" in present else 0
         except OSError as error:
             self.signature = None
             reason = f"the bin cannot be read: {error.strerror}"
             yield failed(self.name, self._bin, reason, "unlisted" if error.errno else "damaged_bin")
             return
-        yield from self._contents(header, regions, damaged, size)
+        stated, (regions, damaged) = Header(header), read_regions(self._bin, adc)
+        if not self._is_asked_for and (self._is_put_away or stated.is_beads):
+            yield SetAside(tuple(self._id_of(region.number) for region in regions), self._bin)
+            return
+        for part in _PARTS:
+            if part not in present:
+                yield self._fault(part, f"the bin's .{part} file is missing")
+        # A failed copy leaves empty files, or zeros. A bin that saw nothing still has a header.
+        is_blank = not header.strip(b"\0 \t\r\n")
+        if is_blank and "hdr" in present:
+            yield self._fault("hdr", "the bin's .hdr file is empty, as after a failed copy")
+        if not present >= {"adc", "roi"}:
+            return  # with no sample either: its counts are unknown, not zero
+        if not regions and size <= _SLACK and (is_blank or stated.counts_images):
+            if not is_blank:
+                yield self._fault("adc", "the bin's .adc is empty, though its .hdr counts images")
+            yield SetAside(sample=self._bin)
+        else:
+            yield from self._contents(stated, regions, damaged, size)
+
+    def _id_of(self, number: int) -> str:
+        return f"{self._bin}_{number:05}"
 
     def _contents(
-        self, header: bytes, regions: list[Region], damaged: list[int], size: int
+        self, header: Header, regions: list[Region], damaged: list[int], size: int
     ) -> Iterator[Item]:
         time = time_of_bin(self._bin)
 
         def entry(number: int, found: Locator | UnreadableImage) -> Entry:
             locator, failure = (found, None) if isinstance(found, Locator) else (None, found)
-            id = f"{self._bin}_{number:05}"
+            id = self._id_of(number)
             return Entry(id, self._bin, time, self._roi, locator, failure, INSTRUMENT)
 
         imaged = [region for region in regions if region.size]
@@ -95,7 +121,8 @@ class Bin:
         # Counts that lack some images would give concentrations that look right and are low.
         whole = not damaged and 0 <= spare <= _SLACK
         volume = volume_analysed(self._bin, regions, header) if whole else None
-        yield Sample(self._bin, time, volume, INSTRUMENT)
+        latitude, longitude = header.position or (None, None)
+        yield Sample(self._bin, time, volume, INSTRUMENT, latitude, longitude)
 
     def _has(self, part: str) -> bool:
         return is_file(self._paths[part])

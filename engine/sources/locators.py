@@ -7,6 +7,9 @@
 | `tar.gz`, `tar.bz2`, `tar.xz` | the same, once the file is decompressed                      |
 | `zip`                         | the member's local header, and the packed bytes that follow  |
 | `grey 40x24+0+0@0`            | uint8 regions: each one's size, place, and start in the span |
+| `zip in 30+9000#77`           | as `zip`, in the zip that has this offset, length and CRC    |
+| `crop 20x27+44+0`             | nothing: the image is this box of the file's picture         |
+| `crop 20x27+44+0 of zip`      | the picture, by the packing after `of`                       |
 """
 
 import hashlib
@@ -15,6 +18,7 @@ import re
 import stat
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import lru_cache
 from io import BytesIO
 from typing import IO, NamedTuple
 
@@ -23,9 +27,10 @@ import numpy as np
 from ..buckets.requests import get
 from ..buckets.urls import is_url
 from ..errors import UnreadableImage
-from ..images.decoding import MAX_BYTES, TOO_LARGE
+from ..images.decoding import MAX_BYTES, TOO_LARGE, decode
 from ..images.measuring import Content
 from .damage import READ_ERRORS
+from .members import Member
 from .names import printable
 from .storage import open_file, stamp
 from .tar_format import DECOMPRESSORS
@@ -35,7 +40,7 @@ from .zip_format import open_member
 class Locator(NamedTuple):
     """`name` is a tar member's file name, and `crc` a zip member's checksum.
 
-    A compressed tar cannot seek, so listing it brings each member's `data` along. What is
+    What `is_streamed` cannot seek, so listing it brings each member's `data` along. What is
     downloaded comes as `data` too: the bytes from `offset` on, or a whole file with its `stamp`.
     """
 
@@ -49,19 +54,48 @@ class Locator(NamedTuple):
     stamp: str | None = None
 
 
+def nested(locator: Locator, outer: Member) -> Locator:
+    """Of a member of a zip that is itself the `outer` member of the zip at the locator's path."""
+    return locator._replace(packing=f"zip in {outer.offset}+{outer.length}#{outer.crc}")
+
+
+def cropped(sheet: Locator, box: tuple[int, ...]) -> Locator:
+    x, y, width, height = box
+    within = f" of {sheet.packing}" if sheet.packing else ""
+    return sheet._replace(packing=f"crop {width}x{height}+{x}+{y}{within}")
+
+
+def uncropped(locator: Locator) -> tuple[Locator, list[int]]:
+    """The whole picture's locator, and the box's width, height, x and y, if there is one."""
+    if not (locator.packing or "").startswith("crop"):
+        return locator, []
+    box, _, packing = (locator.packing or "").partition(" of ")
+    return locator._replace(packing=packing or None), _numbers(box)
+
+
+def is_streamed(locator: Locator) -> bool:
+    return locator.packing in DECOMPRESSORS or "zip in" in (locator.packing or "")
+
+
 @dataclass(slots=True)
 class Fetched:
-    """An image as it is stored. Only a whole file has a `stamp`, and only raw pixels `regions`."""
+    """An image as it is stored. Only a whole file has a `stamp`, and only raw pixels `regions`.
+
+    A box that was cut from a sheet has the `shape` of its RGB pixels.
+    """
 
     name: str
     data: bytes
     stamp: str | None = None
     regions: str | None = None
+    shape: tuple[int, ...] = ()
 
     def digest(self) -> int:
         return digest_of(self.name, self.data)
 
     def content(self) -> Content:
+        if self.shape:
+            return np.frombuffer(self.data, np.uint8).reshape(self.shape).copy()
         return _stitch(self.data, self.regions) if self.regions else (self.name, self.data)
 
 
@@ -73,16 +107,20 @@ def digest_of(name: str, data: bytes = b"") -> int:
 
 
 class Reader:
-    """Keeps the last container open. Read a compressed tar's members in order."""
+    """Keeps the last container open, and the last sheet. Read what `is_streamed` in order."""
 
     def __init__(self) -> None:
         self._opened = ExitStack()
-        self._container: tuple[str, IO[bytes]] | None = None
+        self._container: tuple[tuple[str, str], IO[bytes]] | None = None
+        self._sheet: tuple[Locator, Fetched] | None = None
 
     def fetch(self, locator: Locator) -> Fetched:
         """Raises `UnreadableImage`."""
         try:
-            return self._from_container(locator) if locator.packing else _whole_file(locator)
+            if not locator.packing:
+                return _whole_file(locator)
+            whole, box = uncropped(locator)
+            return self._from_sheet(whole, box) if box else self._from_container(locator)
         except READ_ERRORS as error:
             self.close()
             raise unreadable(error) from None
@@ -91,13 +129,23 @@ class Reader:
         self._opened.close()
         self._container = None
 
+    def _from_sheet(self, locator: Locator, box: list[int]) -> Fetched:
+        locator = locator._replace(name="")
+        if self._sheet is None or self._sheet[0] != locator:
+            self._sheet = locator, self.fetch(locator)
+        sheet, (width, height, x, y) = self._sheet[1], box
+        pixels = _decode_sheet(sheet.data, sheet.name)[y : y + height, x : x + width]
+        if pixels.shape[:2] != (height, width):
+            raise UnreadableImage("its box lies outside its sheet")
+        return Fetched(f"{sheet.name}@{x},{y}", pixels.tobytes(), shape=pixels.shape)
+
     def _from_container(self, locator: Locator) -> Fetched:
         packing, offset, length = locator.packing or "", locator.offset or 0, locator.length or 0
         if locator.data is None:
             file, start = self._open(locator.path, packing), offset
         else:
             file, start = BytesIO(locator.data), 0
-        if packing == "zip":
+        if packing.startswith("zip"):
             path, member = open_member(file, start, length, locator.crc)
             if len(data := member.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise UnreadableImage(TOO_LARGE, "too_large")
@@ -111,13 +159,20 @@ class Reader:
         return Fetched(locator.name, data)
 
     def _open(self, path: str, packing: str) -> IO[bytes]:
-        if self._container is None or self._container[0] != path:
+        outer = packing.partition("zip in")[2]
+        if self._container is None or self._container[0] != (path, outer):
             self.close()
             file = self._opened.enter_context(open_file(path))
             if decompress := DECOMPRESSORS.get(packing):
                 file = self._opened.enter_context(decompress(file))
-            self._container = path, file
+            elif outer:
+                file = open_member(file, *_numbers(outer))[1]
+            self._container = (path, outer), file
         return self._container[1]
+
+
+# A worker has a new reader for each chunk, and a sheet's particles fill many chunks.
+_decode_sheet = lru_cache(maxsize=2)(decode)
 
 
 def load(locator: Locator) -> Content:
@@ -159,9 +214,13 @@ def _whole_file(locator: Locator) -> Fetched:
         return Fetched(printable(os.path.basename(path)), file.read(), stamp(status))
 
 
+def _numbers(text: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", text)))
+
+
 def _stitch(data: bytes, regions: str) -> np.ndarray:
     """Where two regions leave a corner of their box uncovered, it takes the mean of its rim."""
-    boxes = [list(map(int, re.findall(r"\d+", region))) for region in regions.split()[1:]]
+    boxes = [_numbers(region) for region in regions.split()[1:]]
     shape = max(y + h for _, h, _, y, _ in boxes), max(x + w for w, _, x, _, _ in boxes)
     image, gap = np.empty(shape, np.uint8), np.ones(shape, bool)
     for width, height, x, y, start in boxes:

@@ -22,6 +22,10 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_IMAGES) and not is_hidden(name) and not is_side_file(name)
 
 
+def is_flowcam_background(name: str) -> bool:
+    return name.startswith("cal_image_") and name.endswith(".tif")
+
+
 def printable(name: str) -> str:
     r"""Write bytes that are not UTF-8 as `\xe9`, so that different names stay different."""
     name = name.replace("\\x", "\\x5cx")

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from ..buckets.catalogue import Catalogue
 from ..buckets.urls import Place, Url
+from .any_zip import AnyZip
 from .contract import Source
-from .ecotaxa import AnyZip, EcoTaxaFolder
+from .ecotaxa import EcoTaxaFolder
 from .ecotaxa_table import is_table_name
 from .file_sets import is_table
+from .flowcam import FlowCamFolder, LoneList, is_list_name, is_run
 from .folder import Folder, LoneImage, Unlisted, name_hash
 from .folder_tree import FolderTree, is_folder
 from .ifcb import Bin, is_bin_file, stands_for_bin
@@ -34,6 +36,7 @@ class _Listing:
     signature: str = ""
     images: int = 0
     has_table: bool = False
+    has_run: bool = False
     folders: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
 
@@ -45,6 +48,10 @@ def walk(root: Place, prefix: str = "", avoid: Path | None = None) -> Iterator[S
             yield from _walk_bucket(top, prefix, catalogue, loose=True)
     elif root.is_dir():
         yield from _walk(str(root), prefix, FolderTree.at(root, avoid), loose=True)
+    elif is_bin_file(root.name):
+        yield Bin(str(root), prefix + root.name, is_asked_for=True)
+    elif is_list_name(root.name):
+        yield LoneList(str(root), prefix + printable(root.name))
     elif kind := _kind(root.name) or (LoneImage if is_image(root.name) else None):
         yield kind(str(root), prefix + printable(root.name))
 
@@ -97,6 +104,8 @@ def _walk_bucket(folder: str, id: str, catalogue: Catalogue, loose: bool) -> Ite
 def _own_source(folder: str, id: str, tree: FolderTree, listing: _Listing) -> Source:
     if listing.has_table:
         return EcoTaxaFolder(folder, id, tree.copy(), _is_source)
+    if listing.has_run:
+        return FlowCamFolder(folder, id, _is_source)
     is_bare = not (listing.images or listing.folders or listing.sources)
     return Folder(folder, id, listing.signature, listing.images, is_bare, _is_source)
 
@@ -126,6 +135,8 @@ def _list(folder: str, avoid: str) -> _Listing:
                 listing.sources.append(name)
             elif is_table_name(name) and is_file(file.path):
                 listing.has_table = listing.has_table or is_table(file.path, open_file)
+            elif is_list_name(name) and is_file(file.path):
+                listing.has_run = listing.has_run or is_run(file.path, open_file)
     stamp = stamp_of(os.path.join(folder, witness)) if witness else ""
     listing.signature = f"{names:x}@{modified}@{stamp}"
     return listing

@@ -114,6 +114,14 @@ def open_member(
     return name, cast(IO[bytes], zipfile.ZipExtFile(cast(Any, file), "r", member))
 
 
+def stored_start(file: IO[bytes], offset: int) -> int | None:
+    """Where a member's bytes begin, if they are not compressed."""
+    file.seek(offset)
+    header = file.read(_LOCAL.size).ljust(_LOCAL.size)
+    is_stored = _LOCAL.unpack(header)[2] == zipfile.ZIP_STORED
+    return offset + header_length(header) if is_stored else None
+
+
 def _name(raw: bytes, flags: int) -> str:
     encoding = "utf-8" if flags & _UTF8 or raw.isascii() else "cp437"
     return raw.decode(encoding, "replace").replace("\\", "/")

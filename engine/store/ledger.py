@@ -4,6 +4,7 @@ A source that was read to its end, and still has that signature, is not opened. 
 that has rows, the ids of the parts that hold them are loaded, and each image is looked up.
 """
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,14 +17,18 @@ import pyarrow.compute as pc
 
 from ..scratch import scratch_database
 from ..sharding import Share
-from ..sources.contract import Sample, Source
+from ..sources.contract import Sample, SetAside, Source
 from ..sources.storage import stamp_of
+from ..wording import many
 from .digests import digests_in
 from .parts import list_parts, read_part, shard_of, sources_in
 from .rows import SCHEMAS, TIME
 from .run import Run
 from .sample_rows import sample_row
+from .summary import UNTIDY
 from .tables import Tables
+
+log = logging.getLogger(__name__)
 
 _SAMPLE = SCHEMAS["samples"].names
 _SCHEMA = f"""
@@ -174,7 +179,28 @@ class Ledger:
             return None
         self._ask("DELETE FROM samples WHERE name = ?", sample.name)
         self._insert("samples", [tuple(row[name] for name in _SAMPLE)])
-        return row | {"is_revised": bool(known)}
+        return {**row, "is_revised": bool(known)}
+
+    def withdraw(self, aside: SetAside, source: str) -> None:
+        """Drop any rows that the source gave these ids, and its sample unless others remain."""
+        held = self._ask("SELECT part FROM holders WHERE source = ?", source)
+        unwanted = pc.field("id").isin(pa.array(aside.ids, pa.string()))
+        counts = {part: len(read_part(Path(part), ["id"]).filter(unwanted)) for (part,) in held}
+        # A bin that also lies elsewhere counts there, by these rows.
+        if (rows := sum(counts.values())) and not self._has_copies(aside.sample):
+            log.warning("Dropping %s of %s: beads, or no organisms", many(rows, "row"), source)
+            (self._run.path / UNTIDY).touch()
+            for part in filter(counts.get, counts):
+                self._drop(part, "id", aside.ids)
+        elif held:
+            return
+        own = "DELETE FROM samples WHERE name = ?1 AND coalesce(source = ?2, ?3) RETURNING name"
+        if self._ask(own, aside.sample, source, bool(rows)):
+            self._tables.drop_samples([str(aside.sample)])
+
+    def _has_copies(self, sample: str | None) -> bool:
+        parts = list_parts(self._run.path / "copies") if sample else []
+        return any(sample in read_part(part, ["sample"])[0].unique().to_pylist() for part in parts)
 
     def _forget(self, numbers: list[int]) -> None:
         """The ledger goes first: stopped in between, the run merely lists a source once more."""

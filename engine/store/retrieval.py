@@ -89,9 +89,14 @@ def fetch(run: Run, rows: list[dict[str, Any]]) -> Iterator[tuple[str, Content]]
         yield from search(run.header["inputs"], unlocated)
 
 
+def _place(row: dict[str, Any]) -> tuple[str, str, int]:
+    """In this order, what cannot seek is read once from front to back."""
+    return row["file"], (row["packing"] or "").partition("zip in")[2], row["file_offset"] or 0
+
+
 def _read(run: Run, rows: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], Content]]:
     located = [row for row in rows if row["file"] is not None]
-    located.sort(key=lambda row: (row["file"], row["file_offset"] or 0))
+    located.sort(key=_place)
     locators = [
         Locator(
             path=run.path_of(row["file"]),

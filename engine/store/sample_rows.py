@@ -21,7 +21,9 @@ def sample_row(sample: Sample, source: str, known: dict[str, Any] | None) -> dic
     """Another source, such as a damaged copy, never takes away what is `known`."""
     acquisitions, other = None, known if known and known["source"] != source else {}
     if sample.acquisitions:
-        sample, acquisitions = _with_stored(sample, source, known and known["acquisitions"])
+        sample, acquisitions = _with_stored(
+            sample, source, known["acquisitions"] if known else None
+        )
     elif other:
         sample = replace(sample, **{n: other[n] for n in _STATED if getattr(sample, n) is None})
     time, top, bottom = sample.time, sample.depth_min_m, sample.depth_max_m

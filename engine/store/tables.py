@@ -52,12 +52,15 @@ class Tables:
     def save_samples(self, rows: list[dict[str, Any]]) -> None:
         """One that `is_revised` takes the place of its earlier row."""
         if revised := [row["sample"] for row in rows if row["is_revised"]]:
-            stale = pc.field("sample").isin(revised)
-            for part in list_parts(self.run / "samples"):
-                if len(read_part(part, ["sample"]).filter(stale)):
-                    self.revise(part, lambda stored: stored.filter(~stale))
+            self.drop_samples(revised)
         latest = {row["sample"]: row for row in rows}
         self.append("samples", table_of("samples", list(latest.values())))
+
+    def drop_samples(self, names: list[str]) -> None:
+        stale = pc.field("sample").isin(names)
+        for part in list_parts(self.run / "samples"):
+            if len(read_part(part, ["sample"]).filter(stale)):
+                self.revise(part, lambda stored: stored.filter(~stale))
 
     def revise(self, part: Path, change: Callable[[pa.Table], pa.Table]) -> None:
         """Shards that run at once may all revise a part that an earlier command wrote."""

@@ -1,7 +1,11 @@
-"""Drawn IFCB bins and EcoTaxa tables, and reading sources with no model."""
+"""Drawn IFCB bins, EcoTaxa tables and FlowCam runs, and reading sources with no model."""
+
+import zipfile
+from functools import cache
 
 import numpy as np
-from archives import jpeg
+from archives import encode, jpeg
+from containers import zip_of
 
 from codend.engine.sources.contract import Entry, Sample
 from codend.engine.sources.walk import walk
@@ -45,6 +49,56 @@ def ecotaxa_files(ids, sample="net1", validated=(), encoding="utf-8", first=0):
         files[f"images/{n}.jpg"] = jpeg(n)
     table = "".join("\t".join(row) + "\n" for row in rows).encode(encoding)
     return {"ecotaxa_net.tsv": table, **files}
+
+
+def table_files(*rows, name="ecotaxa_a.tsv", first=0, **shared):
+    """A row and an image for each dict of cells, which add to the `shared` ones."""
+    rows = [
+        {"object_id": f"o{n}", "img_file_name": f"{n}.jpg", "sample_id": "s", **shared, **row}
+        for n, row in enumerate(rows or [{}], first)
+    ]
+    lines = [rows[0], *(row.values() for row in rows)]
+    table = "".join("\t".join(map(str, line)) + "\n" for line in lines).encode()
+    return {name: table, **{f"{n}.jpg": jpeg(n) for n in range(first, first + len(rows))}}
+
+
+@cache  # a zip holds the time at which it was made
+def uvp6_export(method=zipfile.ZIP_DEFLATED):
+    """Two casts of three objects, at 10, 20 and 30 m."""
+    casts = {}
+    for n in (1, 2):
+        rows = [{"object_depth_min": d, "object_depth_max": d} for d in (10, 20, 30)]
+        cells = {"object_date": 20210310, "object_time": f"0{n}1501", "sample_id": f"cast{n}"}
+        cells |= {"acq_instrument": "uvp6", "acq_pixel": 73, "acq_volimage": 0.6}
+        casts[f"cast{n}_Images.zip"] = zip_of(table_files(*rows, first=70 + 3 * n, **cells))
+    return zip_of(casts, method)
+
+
+def particle(number):
+    return np.dstack([cell(number, 20 + number % 5, 24)] * 3) + np.uint8([0, 5, 9])
+
+
+def flowcam_files(name="run", particles=7, first=0):
+    """Four particles to a sheet, one a second from 14:00:01 local time, which is UTC + 2."""
+    fields = "id image_x image_y image_w image_h cal_const elapsed_time timestamp collage_file"
+    lines, sheets = ["017", "num-fields|9", *(f"{field}|int32" for field in fields.split())], {}
+    for n in range(1, particles + 1):
+        pixels, (number, place) = particle(first + n), divmod(n - 1, 4)
+        (height, width, _), x, y = pixels.shape, place % 2 * 30, place // 2 * 26
+        sheet = f"{name}_{number + 1:06}.tif"
+        sheets.setdefault(sheet, np.zeros((52, 60, 3), np.uint8))
+        sheets[sheet][y : y + height, x : x + width] = pixels
+        cells = [n, x, y, width, height, 0.5544, n, f"2025-04-09T14:00:{n:02}.000", sheet]
+        lines.append("|".join(map(str, cells)))
+    summary = "Run:\n\tFluid Volume Imaged: 0.0971 ml\nDate/Time:\n\tStart:  2025-04-09 14:00:00\n"
+    return {
+        f"{name}.lst": "".join(line + "\r\n" for line in lines).encode("cp1252"),
+        f"{name}.ctx": b"[General]\r\nLocationLatitude= \r\nRunStartTime=2025-04-09 12:00:00\r\n",
+        f"{name}_run_summary.txt": summary.encode(),
+        "cal_image_000001.tif": encode(cell(99), "TIFF"),
+        **{sheet: encode(pixels, "TIFF") for sheet, pixels in sheets.items()},
+        **{s[:-4] + "_bin.tif": encode(pixels[..., 0] > 0, "TIFF") for s, pixels in sheets.items()},
+    }
 
 
 def below(folder, files):

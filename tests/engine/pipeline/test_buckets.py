@@ -14,7 +14,17 @@ import pytest
 import s3
 from archives import assert_same_rows, camera_files, jpeg, table, write_files
 from containers import tar_of, zip_of
-from instruments import V1, V2, below, bin_files, cell, ecotaxa_files
+from instruments import (
+    V1,
+    V2,
+    below,
+    bin_files,
+    cell,
+    ecotaxa_files,
+    flowcam_files,
+    table_files,
+    uvp6_export,
+)
 
 from codend.analysis import convert
 from codend.engine import CodendError, open_run
@@ -44,6 +54,10 @@ def mixed_files():
         **below("ifcb", bin_files(V2, [cell(1), None, cell(2)]) | bin_files(V1, [cell(3)])),
         **below("net", ecotaxa_files(["o1", "o2", "o3"])),
         "net.zip": zip_of(ecotaxa_files(["z1", "z2"], sample="net2", first=50)),
+        **below("flowcam", flowcam_files()),
+        "flowcam.zip": zip_of(flowcam_files("packed", first=20)),
+        "uvp6.zip": uvp6_export(),
+        **below("scope", below("in", table_files(first=90)) | table_files(name="Ecotaxa_b.txt")),
     }
 
 

@@ -12,7 +12,8 @@ from instruments import V1, V2, below, bin_files, cell, ecotaxa_files
 from codend.engine import CodendError
 from codend.engine.pipeline import local as pipeline
 from codend.engine.pipeline import writer
-from codend.engine.sources.ecotaxa import AnyZip, EcoTaxaFolder
+from codend.engine.sources.any_zip import AnyZip
+from codend.engine.sources.ecotaxa import EcoTaxaFolder
 from codend.engine.sources.ifcb import Bin
 from codend.engine.store import tables
 

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from instruments import V1, V2, bin_files, cell, read
 
 from codend.engine.sources.adc import read_regions, time_of_bin, volume_analysed
+from codend.engine.sources.ifcb_header import Header
 
 CELLS = [cell(1), None, cell(3, 30, 50), cell(4)]
 
 
 def volume(name, files):
     regions, _ = read_regions(name, files[f"{name}.adc"])
-    return volume_analysed(name, regions, files[f"{name}.hdr"])
+    return volume_analysed(name, regions, Header(files[f"{name}.hdr"]))
 
 
 def test_real_bins(data, tmp_path):
@@ -151,3 +152,55 @@ def test_libifcb_reads_the_same_pixels(data):
     assert images.keys() == {id for id, image in theirs.items() if image is not None}
     for id, image in images.items():
         np.testing.assert_array_equal(image, theirs[id])
+
+
+def with_clocks(files, run, inhibit):
+    """The ADC's run and inhibit times, moved on by these many seconds."""
+    rows = [line.split(",") for line in files[f"{V2}.adc"].decode().split()]
+    lines = [[*r[:22], str(float(r[22]) + run), str(float(r[23]) + inhibit)] for r in rows]
+    return files | {f"{V2}.adc": "\n".join(map(",".join, lines)).encode()}
+
+
+@pytest.mark.parametrize("inhibit", [0, 700])
+@pytest.mark.parametrize("stated", [100, 8500])
+def test_clocks_that_start_far_from_zero(stated, inhibit):
+    files = bin_files(V2, [None] * 100, header=f"runTime: {stated}\ninhibitTime: 10")
+    assert volume(V2, with_clocks(files, 8400, inhibit)) == pytest.approx(90 / 240)
+
+
+@pytest.mark.parametrize(
+    ("header", "millilitres"),
+    [
+        ("runSampleFast: True\nRunFastFactor: 5", 5),
+        ("runsamplefast: 1\t\r\nRunFastFactor: 5.000000", 5),
+        ("runSampleFast: False\nRunFastFactor: 5", 1),
+        ("runSampleFast: 0\nRunFastFactor: 5", 1),
+        ("runSampleFast: True\nRunFastFactor: 0", None),
+        ("runSampleFast: True\nRunFastFactor: 40\nSyringeSampleVolume: 5", None),
+    ],
+)
+def test_a_fast_run_multiplies_the_flow_as_far_as_the_syringe_goes(header, millilitres):
+    files = bin_files(V2, [], header=f"runTime: 250\ninhibitTime: 10\n{header}")
+    assert volume(V2, files) == pytest.approx(millilitres)
+
+
+@pytest.mark.parametrize("header", ["", "\0" * 99, "runTime: 99\ninhibitTime: 1\nroiCount: 12"])
+def test_a_failed_copy_is_no_empty_sample(tmp_path, header):
+    _, reasons, samples, _ = read(write_files(tmp_path, bin_files(V2, [], header=header)))
+    assert (len(reasons), samples) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("folder", "header"), [("Beads", "a: 1"), ("skip/2022", "a: 1"), ("x", "runType: BEADS")]
+)
+def test_beads_and_skipped_bins_are_read_only_if_named(tmp_path, folder, header):
+    write_files(tmp_path / folder, bin_files(V2, CELLS, header=header))
+    assert read(tmp_path)[:3] == ({}, {}, {})
+    assert len(read(tmp_path / folder / f"{V2}.adc")[0]) == 3
+    assert len(read(tmp_path / folder)[0]) == (0 if folder == "x" else 3)
+
+
+def test_a_position_in_the_header(tmp_path):
+    files = bin_files(V2, CELLS, header="gpsLatitude: 57.68\ngpsLongitude: 11.5")
+    sample = read(write_files(tmp_path, files))[2][V2]
+    assert (sample.latitude, sample.longitude) == (57.68, 11.5)

@@ -1,0 +1,114 @@
+"""What EcoTaxa tables say of their samples, and where tables are found."""
+
+import zipfile
+
+import pytest
+from archives import jpeg, write_files
+from containers import zip_of
+from instruments import below, read, table_files, uvp6_export
+
+from codend.engine.labels.labelled_images import read_validated
+
+SCOPE = {"acq_imaged_volume": "2,5"}
+NET = {"sample_total_volume": 40, "sample_concentrated_sample_volume": 100}
+FLOWCAM = {"sample_initial_col_vol_m3": 2, "sample_conc_vol_ml": 500, "sample_volconc": 0.5}
+
+
+def sample_of(root, *rows, **cells):
+    return read(write_files(root, table_files(*rows, **cells)))[2]["s"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "millilitres"),
+    [
+        ({"sample_tot_vol": 12.5}, 12.5e6),
+        ({"sample_tot_vol": "12,5", "acq_sub_part": 4}, 3.125e6),
+        ({"sample_tot_vol": 12.5, "acq_sub_part": ""}, None),
+        ({"sample_tot_vol": 999999, "acq_sub_part": 4}, None),
+        ({"sample_tot_vol": 0}, None),
+        (SCOPE, 2.5),
+        (SCOPE | NET, 1000),
+        (SCOPE | NET | {"sample_dilution_factor": 0.5}, 500),
+        (SCOPE | NET | {"sample_total_volume": 0.04}, None),
+        (FLOWCAM | {"acq_fluid_volume_imaged": "0.25_ml"}, 500),
+        ({"acq_volimage": 0.6}, None),
+    ],
+)
+def test_volumes(tmp_path, cells, millilitres):
+    assert sample_of(tmp_path, **cells).volume_ml == pytest.approx(millilitres)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "millilitres"),
+    [
+        (SCOPE, SCOPE, 5),
+        (SCOPE, {"acq_imaged_volume": ""}, None),
+        (SCOPE | {"acq_minimum_mesh": 20}, SCOPE | {"acq_minimum_mesh": 200}, 2.5),
+        ({"sample_tot_vol": 8, "acq_sub_part": 2}, {"sample_tot_vol": 8, "acq_sub_part": 2}, 4e6),
+        ({"sample_tot_vol": 8, "acq_sub_part": 2}, {"sample_tot_vol": 8, "acq_sub_part": 8}, None),
+    ],
+)
+def test_passes_add_up_and_size_fractions_must_agree(tmp_path, first, second, millilitres):
+    rows = first | {"acq_id": 1}, first | {"acq_id": 1}, second | {"acq_id": 2}
+    assert sample_of(tmp_path, *rows).volume_ml == millilitres
+
+
+@pytest.mark.parametrize(
+    ("cells", "micrometres"),
+    [
+        ({"acq_instrument": "uvp6", "acq_pixel": 73}, 73),
+        ({"acq_instrument": "UVP5HD", "acq_pixel": 0.088}, 88),
+        ({"acq_instrument": "PlanktoScope v2.6", "process_pixel": 0.75}, 0.75),
+        ({"acq_instrument": "flowcam", "process_pixel": 0.56}, 0.56),
+        ({"process_particle_pixel_size_mm": 0.0106}, 10.6),
+        ({"acq_instrument": "our own", "process_pixel": 0.75}, None),
+    ],
+)
+def test_scales(tmp_path, cells, micrometres):
+    assert sample_of(tmp_path, **cells).pixel_um == pytest.approx(micrometres)
+
+
+def test_each_station_has_its_own_place(tmp_path):
+    names = "sample_id", "object_lat", "object_lon", "object_depth_min", "object_depth_max"
+    rows = [("a", "", "", 0, 50), ("a", 60.5, -4.25, 99999, ""), ("b", "62°00 0", "-0°45 0", 9, 20)]
+    files = table_files(*(dict(zip(names, row, strict=True)) for row in rows))
+    samples = read(write_files(tmp_path, files))[2].values()
+    places = [(s.latitude, s.longitude, s.depth_min_m, s.depth_max_m) for s in samples]
+    assert places == [(60.5, -4.25, 0, 50), (62, -0.75, 9, 20)]
+
+
+def test_a_date_that_reads_two_ways_is_named_once(tmp_path, caplog):
+    assert sample_of(tmp_path, {}, {}, object_date="03/04/2021").time is None
+    assert caplog.text.count("line 2: the time '03/04/2021 '") == len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("name", ["ecotaxa_a.txt", "Ecotaxa_a.tsv", "ECOTAXA.TSV"])
+def test_names_of_tables(tmp_path, name):
+    said = {"object_annotation_status": "V", "object_annotation_category": "egg"}
+    files = table_files(name=name, **said)
+    for root, packed in (("folder", files), ("zip", {"a.zip": zip_of(below("x", files))})):
+        assert list(read(write_files(tmp_path / root, packed))[0]) == ["o0"]
+        assert [image.label for image in read_validated(tmp_path / root)] == ["egg"]
+
+
+def test_notes_on_ecotaxa_are_no_table(tmp_path):
+    notes = b"Fill in object_id and img_file_name first"
+    root = write_files(tmp_path, {"EcoTaxa notes.txt": notes, "a.jpg": jpeg(0)})
+    assert (list(read(root)[0]), read_validated(root)) == (["a.jpg"], None)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
+def test_a_uvp6_export_is_a_zip_of_zips(tmp_path, method):
+    images, reasons, samples, _ = read(write_files(tmp_path, {"a.zip": uvp6_export(method)}))
+    assert (images, reasons) == ({f"o{n}": (f"{n}.jpg", jpeg(n)) for n in range(73, 79)}, {})
+    facts = {name: (s.depth_min_m, s.depth_max_m, s.pixel_um) for name, s in samples.items()}
+    assert facts == {"cast1": (10, 30, 73), "cast2": (10, 30, 73)}
+
+
+def test_other_zips_in_a_zip_are_errors_beside_the_sound_ones(tmp_path):
+    inner = {"good.zip": zip_of(table_files()), "plain.zip": zip_of({"a.jpg": jpeg(1)})}
+    inner |= {"cut.zip": inner["good.zip"][:-30], "loose.jpg": jpeg(2)}
+    images, reasons, _, _ = read(write_files(tmp_path, {"a.zip": zip_of(inner)}))
+    assert list(images) == ["o0", "a.zip/loose.jpg"]
+    assert "unpack it" in reasons.pop("a.zip/plain.zip")
+    assert list(reasons) == ["a.zip/cut.zip"]
