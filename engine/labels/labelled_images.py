@@ -100,7 +100,11 @@ def validated_in(root: Path) -> Iterator[LabelledImage]:
 
 def dubious_in(root: Path) -> Iterator[Row]:
     """The objects that people have looked at, and could not name."""
-    return (row for table in _tables(root) for row in _rows(*table) if row.is_dubious)
+    return (row for row in rows_in(root) if row.is_dubious)
+
+
+def rows_in(root: Path) -> Iterator[Row]:
+    return (row for table in _tables(root) for row in _rows(*table))
 
 
 def _files_below(root: Path) -> Iterator[File]:

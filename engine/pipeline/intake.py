@@ -136,7 +136,7 @@ class Intake:
         since = self._ledger.last_listed(source, share) if has_rows else 0
         # A container's members all ask after the same file.
         self._has_changed = lru_cache(maxsize=1)(partial(changed_since, moment=since))
-        images = passed_over = 0
+        images, passed_over, is_settled = 0, 0, True
         for item in items:
             chunk = self._chunk
             if isinstance(item, Entry):
@@ -150,7 +150,7 @@ class Intake:
                 if share.leads:
                     self._take_sample(item, source.name)
             elif isinstance(item, SetAside):
-                self._ledger.withdraw(item, source.name)
+                is_settled &= self._ledger.withdraw(item, source.name)
                 passed_over += item.sample is not None
             else:
                 passed_over += 1
@@ -158,7 +158,7 @@ class Intake:
             if full or time.monotonic() >= self._due:
                 yield self._hand_over()
         self._chunk.passed_over += passed_over * share.leads
-        if source.signature is not None:
+        if source.signature is not None and is_settled:
             ended = Ended(
                 source=source.name,
                 signature=source.signature,

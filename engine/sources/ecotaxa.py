@@ -42,6 +42,8 @@ class Object(Entry):
     validated: str = ""
     has_sample: bool = True
     is_dubious: bool = False
+    category: str = ""
+    category_id: str = ""
 
 
 @dataclass
@@ -158,6 +160,8 @@ def _item(row: Row, files: FileSet, table: str, id: str, met: Connection) -> Ite
         validated=row.validated,
         has_sample=bool(row.sample),
         is_dubious=row.is_dubious,
+        category=row.text("object_annotation_category"),
+        category_id=row.text("object_annotation_category_id"),
     )
 
 

@@ -9,14 +9,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import IO
 
 from .damage import Damage
-from .notation import moment
+from .notation import lines_of, moment
 
 _HEAD = 1 << 16
-_LONGEST_LINE = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +56,7 @@ def has_column(table: IO[bytes], name: str, column: str) -> bool:
 def read_rows(table: IO[bytes], *required: str) -> Iterator[Row]:
     """The header is the first row that names `object_id` and the `required` columns."""
     required = ("object_id", *required)
-    lines = map(_decode, iter(partial(table.readline, _LONGEST_LINE), b""))
+    lines = map(_decode, lines_of(table))
     header: list[str] = []
     for number, line in enumerate(lines, start=1):
         # A line at a time, so that one stray quote cannot swallow the rows after it.
@@ -72,11 +70,11 @@ def read_rows(table: IO[bytes], *required: str) -> Iterator[Row]:
         raise Damage(f"it has no tab-separated header with {' and '.join(required)}")
 
 
-def _decode(line: bytes) -> str:
+def _decode(line: str) -> str:
     try:
-        return line.decode("utf-8-sig")
+        return line.encode("latin-1").decode("utf-8-sig")
     except UnicodeDecodeError:
-        return line.decode("latin-1")
+        return line
 
 
 def _row(line: int, cells: dict[str, str]) -> Row:

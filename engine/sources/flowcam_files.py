@@ -12,15 +12,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import islice
 from typing import IO
 
 from .damage import Damage
-from .notation import amount, microseconds, number, position
+from .notation import amount, lines_of, microseconds, number, position
 
 _BOX = ("image_x", "image_y", "image_w", "image_h")
-_LONGEST_LINE = 1 << 16
 _MOST_FIELDS = 1000
 _FIELD_COUNT = re.compile(r"(?i)num-fields\s*\|\s*(\d+)")
 _QUARTER_HOUR, _FURTHEST_ZONE = timedelta(minutes=15), timedelta(hours=14)
@@ -79,8 +77,7 @@ def is_list(head: bytes) -> bool:
 
 def read_particles(file: IO[bytes]) -> Iterator[Particle | int]:
     """A damaged row gives the number of its line."""
-    texts = map(bytes.strip, iter(partial(file.readline, _LONGEST_LINE), b""))
-    lines = ((n, text.decode("latin-1")) for n, text in enumerate(texts, start=1) if text)
+    lines = ((n, line) for n, line in enumerate(lines_of(file), start=1) if line.strip())
     count = next(filter(None, (_FIELD_COUNT.search(line) for _, line in lines)), None)
     fields = islice(lines, min(int(count[1]), _MOST_FIELDS) if count else 0)
     names = [line.partition("|")[0].strip().lower() for _, line in fields]

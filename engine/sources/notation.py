@@ -1,11 +1,15 @@
-"""Numbers, positions and times, as instruments and spreadsheets write them. Unknown is None."""
+"""Lines, numbers, positions and times as instruments and spreadsheets write them, or else None."""
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
-from functools import lru_cache
+from functools import lru_cache, partial
+from io import TextIOWrapper
+from typing import IO
 
+_LONGEST_LINE = 1 << 20
 # What Zooprocess and its users write for a measurement that was not made.
 _MISSING = {sign * (10**digits - 1) for digits in (5, 6) for sign in (1, -1)} | {-999, -9999}
 _NOTHING = ("", "na", "n/a", "nan", "null", "none")
@@ -16,6 +20,12 @@ _ANGLE = re.compile(
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y")
 _DATES += ("%b %d, %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
+
+
+def lines_of(file: IO[bytes]) -> Iterator[str]:
+    """As Latin-1, whatever ends them. It closes the file."""
+    with TextIOWrapper(file, "latin-1") as text:
+        yield from iter(partial(text.readline, _LONGEST_LINE), "")
 
 
 def is_blank(text: str) -> bool:

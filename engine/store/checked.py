@@ -1,6 +1,6 @@
 """What people have said of a run's images, and the draws that asked them: `checked.sqlite`.
 
-Rows are only ever added, each action in one transaction, and `classify` never opens the file. An
+Rows are only ever added, each action in one transaction, and `classify` never writes to it. An
 image is named by its id and its digest, so that it is found again if either changes.
 """
 

@@ -20,6 +20,7 @@ from ..sharding import Share
 from ..sources.contract import Sample, SetAside, Source
 from ..sources.storage import stamp_of
 from ..wording import many
+from .checked import CheckedLabels
 from .digests import digests_in
 from .parts import list_parts, read_part, shard_of, sources_in
 from .rows import SCHEMAS, TIME
@@ -48,6 +49,10 @@ _INDEXES = """
 """
 # A file system's clock may lag this many seconds behind the program's.
 _CLOCK_SLACK = 1.0
+_KEPT = (
+    "The run counts %s of %s that are beads, or no organisms, and keeps them for their checked "
+    "labels. To be rid of them, classify into a new run, and then: codend labels NEW --add OLD"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,22 +186,29 @@ class Ledger:
         self._insert("samples", [tuple(row[name] for name in _SAMPLE)])
         return {**row, "is_revised": bool(known)}
 
-    def withdraw(self, aside: SetAside, source: str) -> None:
-        """Drop any rows that the source gave these ids, and its sample unless others remain."""
+    def withdraw(self, aside: SetAside, source: str) -> bool:
+        """Drop any rows that the source gave these ids, and its sample unless others remain.
+
+        False if they must stay, since a person has labelled one.
+        """
         held = self._ask("SELECT part FROM holders WHERE source = ?", source)
         unwanted = pc.field("id").isin(pa.array(aside.ids, pa.string()))
         counts = {part: len(read_part(Path(part), ["id"]).filter(unwanted)) for (part,) in held}
         # A bin that also lies elsewhere counts there, by these rows.
         if (rows := sum(counts.values())) and not self._has_copies(aside.sample):
+            if len(CheckedLabels(self._run.path).answers().filter(unwanted)):
+                log.warning(_KEPT, many(rows, "row"), source)
+                return False
             log.warning("Dropping %s of %s: beads, or no organisms", many(rows, "row"), source)
             (self._run.path / UNTIDY).touch()
             for part in filter(counts.get, counts):
                 self._drop(part, "id", aside.ids)
         elif held:
-            return
+            return True
         own = "DELETE FROM samples WHERE name = ?1 AND coalesce(source = ?2, ?3) RETURNING name"
         if self._ask(own, aside.sample, source, bool(rows)):
             self._tables.drop_samples([str(aside.sample)])
+        return True
 
     def _has_copies(self, sample: str | None) -> bool:
         parts = list_parts(self._run.path / "copies") if sample else []

@@ -60,6 +60,11 @@ def settle_samples(run: Path, tables: Tables) -> None:
             tables.revise(part, lambda _, after=after: table_of("samples", after))
 
 
+def finished_sources(run: Path) -> list[str]:
+    """Those that every shard has read to the end."""
+    return [name for name, history in _histories(run).items() if not history.is_under_way]
+
+
 def _starts(folder: Path) -> dict[str, int]:
     """The samples that have rows, and the earliest time of each."""
     starts: dict[str, int] = {}

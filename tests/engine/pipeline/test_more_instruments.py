@@ -4,6 +4,7 @@ import zipfile
 from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from archives import jpeg, table, write_files
 from containers import zip_of
@@ -21,6 +22,7 @@ from instruments import (
 from codend.engine import open_run
 from codend.engine.images.decoding import decode
 from codend.engine.sources import any_zip, ecotaxa, ecotaxa_table, folder, ifcb, walk
+from codend.engine.store.checked import CheckedLabels
 from codend.engine.store.retrieval import images_of
 
 BEADS = "D20220523T000000_IFCB134"
@@ -100,3 +102,19 @@ def test_a_run_that_misread_its_archive_is_corrected(go, tmp_path, monkeypatch):
     assert found == expected and len(found) == 3 + 7 + 1
     volumes = {name: row["volume_ml"] for name, row in samples_of(run).items()}
     assert volumes == pytest.approx({V2: 5 * 2.7 / 240, "run": 0.0971, "s": 2e6})
+
+
+def test_rows_that_a_person_labelled_stay_with_a_warning(go, tmp_path, monkeypatch, caplog):
+    archive, run = (
+        write_files(tmp_path / "in", below("beads", bin_files(V2, [cell(1)]))),
+        tmp_path / "run",
+    )
+    write_files(archive, {"a.jpg": jpeg(0)})
+    with monkeypatch.context() as patch:
+        patch.setattr(ifcb, "read_anew", lambda signature: signature)
+        patch.setattr(ifcb, "_NO_PLANKTON", set())
+        go(archive, run)
+    CheckedLabels(run).record(pa.table({"id": [f"{V2}_00001"], "label": ["star"]}), how="test")
+    assert [go(archive, run).images for _ in range(2)] == [2, 2]
+    assert caplog.text.count("classify into a new run") == 2
+    assert V2 in samples_of(run)

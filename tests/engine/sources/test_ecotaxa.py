@@ -48,6 +48,7 @@ def test_one_entry_an_object_and_nothing_else(packed, encoding):
     [
         lambda text: text.replace("\t".join(["[t]"] * 7) + "\n", ""),
         lambda text: text.replace("\n", "\r\n\r\n"),
+        lambda text: text.replace("\n", "\r"),
         lambda text: "Cruise 106\n" + text.replace("object_id", "Object_ID "),
         lambda text: text.replace("20140420\t420", "2014-04-20\t04:20:00"),
         lambda text: text.replace("images/", "./images\\").replace("o1", '"o1"'),
