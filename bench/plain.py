@@ -26,13 +26,24 @@ def canvas(image: Image.Image, side: int, fill: str = "black") -> Image.Image:
         ratio = side / max(image.size)
         width, height = (max(1, int(length * ratio)) for length in image.size)
         image = resize(image, width, height, Image.Resampling.LANCZOS)
-    colour = (0, 0, 0) if fill == "black" else _edge_median(np.asarray(image))
+    return _centred(image, side, _colour(image, fill))
+
+
+def _colour(image: Image.Image, fill: str) -> tuple[int, ...]:
+    return (0, 0, 0) if fill == "black" else _edge_median(np.asarray(image))
+
+
+def _centred(image: Image.Image, side: int, colour: tuple[int, ...]) -> Image.Image:
     padded = Image.new("RGB", (side, side), colour)
     padded.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
     return padded
 
 
 def model_input(image: Image.Image, recipe: Preprocessing) -> np.ndarray:
+    if recipe.fit == "zoom":
+        width, height = (max(1, round(n * (recipe.size / max(image.size)))) for n in image.size)
+        zoomed = resize(image, width, height, Image.Resampling.BILINEAR)
+        return np.asarray(_centred(zoomed, recipe.size, _colour(image, recipe.fill)))
     if recipe.fit == "pad":
         image = canvas(image, recipe.canvas, recipe.fill)
     return np.asarray(resize(image, recipe.size, recipe.size, Image.Resampling.BILINEAR))

@@ -101,8 +101,17 @@ def export(
         reference=None if reference is None else Path(reference),
         held_out=None if held_out is None else Path(held_out),
     )
+    out_of_fold = reference_images.out_of_fold if reference_images else None
+    if out_of_fold and (
+        preprocessing or (manifest.views, manifest.mean) != (ensemble.views, ensemble.mean)
+    ):
+        raise CodendError(
+            f"the out-of-fold scores of {paths[0]} hold for its own views, mean and preprocessing: "
+            "change those in the recipe, or give --held-out IMAGES"
+        )
     calibration_images, students = None, []
-    if not manifest.strategy and (calibrate_on or reference_images):
+    # Images that all trained the model would make a promise look easier than it is.
+    if not manifest.strategy and (calibrate_on or (reference_images and not out_of_fold)):
         check_agreement(agreement)
         students = read_students(student)
         calibration_images = _calibration_images(calibrate_on, reference_images, agreement)
@@ -119,8 +128,12 @@ def export(
             write_reference(bundle, reference_images)
         elif not _keep_reference(paths, bundle, calibrating=bool(calibration_images)):
             log.warning("With no --reference, the bundle cannot measure shift")
-            if not calibration_images and not manifest.strategy:
-                log.warning("With no --calibrate-on, the bundle cannot run in fast mode")
+        if (
+            not calibration_images
+            and not manifest.strategy
+            and (out_of_fold or not (folder / "reference").exists())
+        ):
+            log.warning("With no --calibrate-on, the bundle cannot run in fast mode")
         if calibration_images:
             manifest = calibrate(
                 bundle,
@@ -136,6 +149,7 @@ def export(
             labelled=[image for image in held_out_images if image.label],
             unlabelled=calibration_images.preferred if calibration_images else [],
             earlier=None if reference_images else _same_ensemble(paths, bundle),
+            out_of_fold=out_of_fold,
         )
         if reference_images:
             write_embeddings(seal(folder, manifest), reference_images.training, held_out_images)

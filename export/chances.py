@@ -23,18 +23,20 @@ from ..engine.images.decoding import read_image
 from ..engine.images.measuring import measure
 from ..engine.images.perturbations import spoil
 from ..engine.inference.chances import SIGNALS, load_chances, save_chances, signals
-from ..engine.inference.familiarity import Familiarity
+from ..engine.inference.familiarity import PLACES, Familiarity
 from ..engine.inference.logistic import fit_logistic
 from ..engine.inference.model import Model
 from ..engine.inference.scoring import Answers
 from ..engine.labels.labelled_images import LabelledImage
 from ..engine.pipeline.streams import batched
 from ..engine.settings import Settings
+from .out_of_fold import OutOfFold, as_answers
 
 log = logging.getLogger(__name__)
 
 _COPIES, _MOST_COPIES = 3, 1500
 _MOST_FOR_FAST = 1000
+_FOLDS = 10
 _CONFIDENCE = np.array([name == "confidence" for name in SIGNALS], float)
 
 
@@ -54,11 +56,13 @@ def write_chances(
     labelled: Sequence[LabelledImage],
     unlabelled: Sequence[Path],
     earlier: Bundle | None = None,
+    out_of_fold: OutOfFold | None = None,
 ) -> None:
     """Write `chances.npz`, if the reference has labelled held-out rows.
 
     `labelled` are their images, if those are at hand. Fast mode needs only `unlabelled` ones.
     `earlier` has the same ensemble and reference, and lends exact mode's calibration.
+    `out_of_fold` is given where the held-out images trained the model.
     """
     folder = bundle.path / "reference"
     if not (folder / "held_out.parquet").exists():
@@ -72,6 +76,8 @@ def write_chances(
     familiarity = Familiarity.of_reference(folder, bundle.classes)
     if lent := earlier and load_chances(earlier.path, "exact"):
         weights = {"exact": lent.weights}
+    elif out_of_fold:
+        weights = {"exact": _fit_out_of_fold(out_of_fold)[None]}
     else:
         weights = {"exact": _fit_exact(bundle, familiarity, held_out, labelled)[None]}
     if bundle.manifest.fast:
@@ -90,6 +96,20 @@ def _fit_exact(
         copies = _answer(bundle, "exact", familiarity, images)
         truth = [bundle.classes.index(str(image.label)) for image in originals]
         found, right = np.vstack([found, copies.signals]), np.append(right, copies.label == truth)
+    return fit_logistic(found, right.astype(float), guess=_CONFIDENCE)
+
+
+def _fit_out_of_fold(scores: OutOfFold) -> np.ndarray:
+    """Familiarity is cross-validated too: an image is close to a mean of which it is part."""
+    images, classes = len(scores.ids), scores.raw.shape[1]
+    originals = np.append(np.arange(images), scores.copied)
+    found = np.empty((len(originals), len(SIGNALS)))
+    for fold in range(_FOLDS):
+        others, own = np.arange(images) % _FOLDS != fold, originals % _FOLDS == fold
+        looks = scores.descriptors[:images][others][:, PLACES]
+        familiarity = Familiarity.fit(looks, scores.labels[others], classes)
+        found[own] = signals(as_answers(scores.raw[own], 0), scores.descriptors[own], familiarity)
+    right = scores.raw.argmax(axis=1) == scores.labels[originals]
     return fit_logistic(found, right.astype(float), guess=_CONFIDENCE)
 
 

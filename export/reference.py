@@ -16,7 +16,7 @@ from ..engine.images.preprocessing import Preprocessing
 from ..engine.labels.labelled_images import LabelledImage
 from ..engine.pipeline.classifier import Classifier
 from ..engine.pipeline.streams import batched
-from ..engine.store.rows import RESULTS, measurement_columns
+from ..engine.store.rows import RESULTS, measurement_columns, result_columns, result_schema
 from .reference_images import ReferenceImages
 
 log = logging.getLogger(__name__)
@@ -35,15 +35,29 @@ def write_reference(bundle: Bundle, images: ReferenceImages) -> None:
     columns = measurement_columns(np.concatenate(extents), descriptors)
     _write(folder / "training.parquet", training, pa.table(columns, RESULTS.names[-len(columns) :]))
 
-    held_out = []
-    for chunk, _ in _measure_readable(images.held_out, preprocessing):
-        held_out += chunk
-    log.info("Scoring %d held-out images", len(held_out))
-    with Classifier(bundle) as classifier:
-        answers = classifier.predict(image.path for image in held_out)
+    held_out, answers = _score_held_out(bundle, images)
     answers = answers.replace_schema_metadata({ORIGIN_KEY: images.origin})
     _write(folder / "held_out.parquet", held_out, answers)
-    _write_examples(folder, training + held_out)
+    _write_examples(folder, training if images.out_of_fold else training + held_out)
+
+
+def _score_held_out(
+    bundle: Bundle, images: ReferenceImages
+) -> tuple[list[LabelledImage], pa.Table]:
+    """The readable ones, and a run's columns for them."""
+    manifest, readable, batches = bundle.manifest, [], []
+    for chunk, measured in _measure_readable(images.held_out, manifest.preprocessing):
+        readable += chunk
+        if images.out_of_fold:
+            answers = images.out_of_fold.answers([one.id for one in chunk], len(manifest.views))
+            looks = measured.extents, measured.descriptors
+            columns = result_columns(answers, *looks, bundle.classes, [manifest.exact])
+            batches.append(pa.record_batch(columns, schema=result_schema(())))
+    if images.out_of_fold:
+        return readable, pa.Table.from_batches(batches)
+    log.info("Scoring %d held-out images", len(readable))
+    with Classifier(bundle) as classifier:
+        return readable, classifier.predict(image.path for image in readable)
 
 
 def _write_examples(folder: Path, images: list[LabelledImage]) -> None:

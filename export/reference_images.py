@@ -14,6 +14,7 @@ from ..engine.labels.labelled_images import LabelledImage, read_class_folders, r
 from ..engine.sharding import stable_hash
 from ..engine.tables import read_table
 from .checkpoints.checkpoint import Ensemble
+from .out_of_fold import OutOfFold, load_out_of_fold
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class ReferenceImages:
     held_out: list[LabelledImage]
     origin: HeldOutOrigin
     scratch: TemporaryDirectory[str] | None = None  # holds any that came out of a zip
+    out_of_fold: OutOfFold | None = None  # the scores of `held_out`, where those trained the model
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,16 @@ def choose_reference(
     """From the folder `reference`, or else from training's own images, if enough are there.
 
     The held-out images are those in `held_out`; or else ones that training's split kept from the
-    model; or else a third of `reference`, of which nothing is known.
+    model, or scored out of fold; or else a third of `reference`, of which nothing is known.
     """
-    split = None
+    split = scores = None
     if ensemble.split and ensemble.images and ensemble.split.is_file():
         split = read_split(ensemble.split, ensemble.images)
+        scores = None if held_out else load_out_of_fold(ensemble.split.parent)
     images = None
     if reference:
         images = _read_images(reference, ensemble.classes)
-    elif split and len(split.train) >= 2 * BINS and (split.val or held_out):
+    elif split and len(split.train) >= 2 * BINS and (split.val or held_out or scores):
         images = split.train
     elif split:
         log.warning("Too few of the training images are in %s to make a reference", ensemble.images)
@@ -65,6 +68,8 @@ def choose_reference(
 
     if held_out:
         chosen = _hold_out_given(images, held_out, ensemble.classes, split)
+    elif split and split.train and scores:
+        chosen = ReferenceImages(images, split.train, origin="out-of-fold", out_of_fold=scores)
     elif split and not reference:
         chosen = ReferenceImages(training=split.train, held_out=split.val, origin="split")
     else:

@@ -15,8 +15,8 @@ ORDER = {
     "buckets sources labels backends inference store pipeline",
     "analysis": "saving inputs scoring counts shift exchange report comparison",
     "review": "allocation drawing checking class_folders taking writing refitting page demo",
-    "export": "checkpoints graphs heads reference_images reference reference_embeddings "
-    "calibration_images fast chances bundling",
+    "export": "checkpoints graphs heads out_of_fold reference_images reference "
+    "reference_embeddings calibration_images fast chances bundling",
     "training": "hardware recipes data networks heads ensemble student experiments",
     "cli": "render options commands",
 }

@@ -1,5 +1,6 @@
 """Train an ensemble, member after member."""
 
+import logging
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +13,19 @@ from .data.corpus import Corpus, load_corpus
 from .data.dataset import Dataset
 from .data.split import HoldOut
 from .hardware import Hardware, choose_hardware
-from .heads.features import Backbone, open_backbone
+from .heads.features import PRETRAINED, Backbone, open_backbone
+from .heads.probe import train_probe
 from .heads.strategies import Plan, train_heads
 from .networks.curves import draw_curves, log_epoch, write_history
 from .networks.member import Epoch, Task, train_member
+from .networks.pretrained import pretrained_from
 from .networks.trained_folder import open_folder, weights_path, write_weights
 from .recipes.recipe import Recipe, load_recipe
 
+log = logging.getLogger(__name__)
+
 _REDRAW_SECONDS = 60
+_FEW_LABELS = 3000
 
 
 def train(
@@ -36,15 +42,22 @@ def train(
     strategy: str = "flat",
     svm: bool = False,
     backbone: str | Path | None = None,
+    weights: str | Path | None = None,
 ) -> Path:
     """Train on class folders, an EcoTaxa export, or a table of `id` and `label` whose files lie
     below `images`.
 
     `split` is a table, days to hold out, or None for a stratified 80/5/15.
-    The same call goes on from where it was stopped. docs/taxonomy.md has the last five options.
+    `weights` is a folder of pretrained networks, in place of the model hub.
+    The same call goes on from where it was stopped. docs/taxonomy.md has the other options.
     """
     recipe, hardware = load_recipe(recipe), choose_hardware(device, workers)
-    frozen = None if backbone is None else open_backbone(backbone, recipe)
+    folder = None if weights is None else Path(weights)
+    if svm or backbone or strategy != "flat":
+        if recipe.probe and not svm:
+            backbone = backbone or PRETRAINED
+        recipe = replace(recipe, probe=False, others=(), input_size=None)
+    frozen = None if backbone is None else open_backbone(backbone, recipe, folder)
     plan = Plan(
         strategy=strategy,
         svm=svm,
@@ -53,14 +66,21 @@ def train(
     )
     if plan.has_heads:
         recipe = frozen.recipe if frozen else replace(recipe, members=1, mean="geometric")
+    for kind in recipe.roster():  # so that a missing file is met before the long work
+        if kind.pretrained and not svm and frozen is None:
+            pretrained_from(folder, kind.architecture)
     grouping = read_specimens(specimens) if specimens else None
     output = Path(output)
     corpus = load_corpus(Path(labelled), recipe, split, root=images, specimens=grouping)
-    task = make_task(recipe, corpus, hardware)
+    task = replace(make_task(recipe, corpus, hardware), weights=folder)
     open_folder(output, task.recipe, corpus, plan.facts(corpus.classes))
     if plan.taxonomy:
         copy_taxonomy(plan.taxonomy, output)
-    if not plan.has_heads:
+    if recipe.probe:
+        train_probe(task, corpus, output, grouping)
+    elif not plan.has_heads:
+        if (labels := sum(map(len, corpus.parts.values()))) <= _FEW_LABELS:
+            log.warning("With only %s labels, --recipe few may do better", f"{labels:,}")
         train_ensemble(task, corpus, output)
     elif not (output / "heads.json").exists():
         if not svm and frozen is None:
@@ -85,21 +105,27 @@ def make_task(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Task:
 
 def train_ensemble(task: Task, corpus: Corpus, output: Path) -> None:
     open_folder(output, task.recipe, corpus)
-    for number in range(1, task.recipe.members + 1):
+    roster = task.recipe.roster()
+    for number, recipe in enumerate(roster, start=1):
         checkpoint = output / f"member-{number}.checkpoint"
         if not weights_path(output, number).exists():
-            _train_into(output, task, number, checkpoint)
+            _train_into(output, replace(task, recipe=recipe), number, roster, checkpoint)
         checkpoint.unlink(missing_ok=True)
     for draft in output.glob(".*.draft"):  # a kill can leave half a checkpoint
         draft.unlink()
 
 
-def _train_into(output: Path, task: Task, number: int, checkpoint: Path) -> None:
+def _train_into(
+    output: Path, task: Task, number: int, roster: list[Recipe], checkpoint: Path
+) -> None:
     recipe, drawn = task.recipe, time.monotonic()
+    alike_after = roster[number:].count(recipe)
+    name = f"Member {number} of {len(roster)}"
+    more = ", then other kinds of member" if alike_after < len(roster) - number else ""
 
     def report(history: list[Epoch]) -> None:
         nonlocal drawn
-        log_epoch(recipe, f"Member {number} of {recipe.members}", recipe.members - number, history)
+        log_epoch(recipe, name, alike_after, history, more)
         write_history(output, number, history)
         if time.monotonic() - drawn > _REDRAW_SECONDS:
             draw_curves(output, recipe, number)
@@ -107,7 +133,7 @@ def _train_into(output: Path, task: Task, number: int, checkpoint: Path) -> None
 
     member = train_member(task, number, checkpoint, report)
     write_history(output, number, member.history)
-    if number == recipe.members:
+    if number == len(roster):
         draw_curves(output, recipe, number)
     weights = {"best": member.best, "last": member.last}
     other = "last" if recipe.keep == "best" else "best"

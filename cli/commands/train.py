@@ -29,6 +29,12 @@ from ..options import analysis, general, training
 )
 @click.option("--svm", is_flag=True, help="Train SVMs on the descriptors, and no network.")
 @training.backbone()
+@click.option(
+    "--weights",
+    type=general.PATH,
+    metavar="DIR",
+    help="Pretrained networks, a sub-folder each. [default: from the model hub]",
+)
 @analysis.specimens()
 def train(
     labelled: Path,
@@ -44,6 +50,7 @@ def train(
     svm: bool,
     backbone: str | None,
     specimens: str | None,
+    weights: Path | None,
     **recipe: Any,
 ) -> None:
     """Train an ensemble on class folders, an EcoTaxa export, or a table of id and label.
@@ -53,16 +60,21 @@ def train(
     \b
     Example:
       codend train labelled/ -o model
+      codend train labelled/ -o model --recipe few
       codend train labelled/ -o model --taxonomy taxonomy.csv --strategy per-parent
     """
     parts = training.chosen_split(split, hold_out, cells)
     _refuse_idle_flags(recipe, strategy, svm, backbone)
     from ...training import train, vary
 
+    varied = vary(**recipe)
+    for name in ("augment", "epochs"):
+        if varied.probe and recipe[name] is not None:
+            raise click.UsageError(f"--{name} cannot be combined with --recipe {recipe['recipe']}")
     train(
         labelled,
         output,
-        recipe=vary(**recipe),
+        recipe=varied,
         split=parts,
         images=images,
         device=device,
@@ -72,11 +84,11 @@ def train(
         strategy=strategy,
         svm=svm,
         backbone=backbone,
+        weights=weights,
     )
     click.echo(f"Trained. Next: codend export {output} -o BUNDLE")
-    click.echo(
-        f"To test it, classify the images, then: codend evaluate RUN --labels {output / 'test.csv'}"
-    )
+    if (labels := output / "test.csv").read_bytes().count(b"\n") > 1:
+        click.echo(f"To test it, classify the images, then: codend evaluate RUN --labels {labels}")
 
 
 def _refuse_idle_flags(

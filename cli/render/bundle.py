@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 _HELD_OUT = {
     "given": "the images given with --held-out",
     "split": "images that codend train did not train on",
+    "out-of-fold": "the training images, each scored by a head that did not train on it",
     "unknown": "a third of the reference, which may have trained the model",
 }
 
@@ -44,7 +45,11 @@ def print_bundle(bundle: "Bundle") -> None:
 
 def _networks(manifest: "Manifest") -> list[tuple[str, str]]:
     recipe = manifest.preprocessing
-    fit = f"padded with {recipe.fill} to {recipe.canvas}" if recipe.fit == "pad" else "squashed"
+    fit = {
+        "pad": f"padded with {recipe.fill} to {recipe.canvas}",
+        "zoom": f"padded with {recipe.fill} to a square",
+        "squash": "squashed",
+    }[recipe.fit]
     return [
         ("Members", ", ".join(member.architecture.name for member in manifest.members)),
         ("Views", f"{len(manifest.views)}, {manifest.mean} mean, {manifest.precision}"),

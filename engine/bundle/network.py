@@ -1,34 +1,64 @@
 """A member as a torch module. Needs the `train` extra."""
 
+from pathlib import Path
 from typing import cast
 
 import timm
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 from torch import nn
 
 from ..errors import CodendError
-from .architecture import SMALL, Architecture
+from .architecture import DINOV2, SMALL, Architecture
+from .dinov2 import REPOSITORY, Dinov2
 from .small_network import small_network
 
+WEIGHTS_FILE = "model.safetensors"
 
-def build_network(architecture: Architecture, classes: int, pretrained: bool = False) -> nn.Module:
-    """A network from normalised float (N, 3, size, size) to logits (N, classes)."""
-    if architecture.name == SMALL:
+
+def build_network(
+    architecture: Architecture, classes: int, pretrained: bool | Path = False
+) -> nn.Module:
+    """A network from normalised float (N, 3, size, size) to logits (N, classes).
+
+    `pretrained` weights come from the model hub, or from that copy of the hub's file.
+    """
+    name = architecture.name
+    if name == SMALL:
         if pretrained:
             raise CodendError(f"{SMALL} has no pretrained weights: it is for codend distil")
         return small_network(classes)
     # timm also takes `hf-hub:` and `local-dir:` names, which a file must not make us follow.
-    if ":" in architecture.name or not timm.is_model(architecture.name):
-        raise CodendError(f"timm has no architecture named {architecture.name}")
+    if name != DINOV2 and (":" in name or not timm.is_model(name)):
+        raise CodendError(f"timm has no architecture named {name}")
     try:
-        network = timm.create_model(
-            architecture.name, pretrained=pretrained, num_classes=classes, **architecture.options
-        )
+        network = (_dinov2 if name == DINOV2 else _timm)(architecture, classes, pretrained)
     except Exception as error:  # the hub client and timm raise many kinds
         what = "get the pretrained weights of" if pretrained else "build"
+        where = f" from {pretrained}" if isinstance(pretrained, Path) else ""
         cause = str(error).strip().partition("\n")[0]
-        raise CodendError(f"cannot {what} {architecture.name}: {cause}") from None
+        raise CodendError(f"cannot {what} {name}{where}: {cause}") from None
     if architecture.stages is not None:
         _keep_stages(network, architecture, classes)
+    return network
+
+
+def _timm(architecture: Architecture, classes: int, pretrained: bool | Path) -> nn.Module:
+    return timm.create_model(
+        architecture.name,
+        pretrained=bool(pretrained),
+        pretrained_cfg_overlay={"file": str(pretrained)} if isinstance(pretrained, Path) else None,
+        num_classes=classes,
+        **architecture.options,
+    )
+
+
+def _dinov2(architecture: Architecture, classes: int, pretrained: bool | Path) -> nn.Module:
+    network = Dinov2(classes, **architecture.options)
+    if pretrained:
+        is_file = isinstance(pretrained, Path)
+        file = pretrained if is_file else hf_hub_download(REPOSITORY, WEIGHTS_FILE)
+        network.load_published(load_file(file))
     return network
 
 

@@ -29,9 +29,9 @@ from .embedding import EMBEDDING
 BINS = 10
 VARIANCE = 0.95
 
-# "given" by --held-out; kept from the model by codend train's "split"; or "unknown": a part of
-# --reference, on which the model may have trained.
-HeldOutOrigin = Literal["given", "split", "unknown"]
+# "given" by --held-out; kept from the model by codend train's "split"; the training images, scored
+# "out-of-fold"; or "unknown": a part of --reference, on which the model may have trained.
+HeldOutOrigin = Literal["given", "split", "out-of-fold", "unknown"]
 ORIGIN_KEY = b"origin"
 
 # A refit adds the images that people have `checked`.

@@ -15,7 +15,8 @@ class Preprocessing:
     """The whole recipe. The defaults are the dataset-shift paper's.
 
     With `fit="pad"` an image is shrunk to fit `canvas` if it is larger, centred on it, and the
-    canvas is resized to `size`. With `fit="squash"` it is resized straight to `size`.
+    canvas is resized to `size`. With `fit="squash"` it is resized straight to `size`. With
+    `fit="zoom"` its long side is, and the short one is padded.
     `mean` and `std` apply to values scaled to [0, 1], inside the graph.
     `fill="edge"` pads with the border's median colour, and marks a model for bright-field images.
     `footer` rows are first cut from the bottom, where a ZooScan burns in its scale bar.
@@ -23,7 +24,7 @@ class Preprocessing:
 
     size: int = 224
     canvas: int = 128
-    fit: Literal["pad", "squash"] = "pad"
+    fit: Literal["pad", "squash", "zoom"] = "pad"
     fill: Literal["black", "edge"] = "black"
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
@@ -34,8 +35,8 @@ class Preprocessing:
         object.__setattr__(self, "std", tuple(map(float, self.std)))
         if not (8 <= self.size <= 2048 and 8 <= self.canvas <= 2048):
             raise CodendError("size and canvas must be between 8 and 2048 pixels")
-        if self.fit not in ("pad", "squash") or self.fill not in ("black", "edge"):
-            raise CodendError("fit must be pad or squash, and fill must be black or edge")
+        if self.fit not in ("pad", "squash", "zoom") or self.fill not in ("black", "edge"):
+            raise CodendError("fit must be pad, squash or zoom, and fill must be black or edge")
         if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
             raise CodendError("mean and std each need three numbers, and std must be positive")
         if type(self.footer) is not int or self.footer < 0:
@@ -50,6 +51,11 @@ class Preprocessing:
         image = self.crop(image)
         if self.fit == "squash":
             return resize(image, self.size, self.size, "bilinear")
+        if self.fit == "zoom":
+            ratio = self.size / max(image.shape[:2])
+            height, width = (max(1, round(side * ratio)) for side in image.shape[:2])
+            fill = 0 if self.fill == "black" else background(image)
+            return pad(resize(image, width, height, "bilinear"), self.size, fill)
         image = shrink(image, self.canvas)
         if self.fill == "black":
             return pad_and_resize(image, self.canvas, self.size)

@@ -131,7 +131,9 @@ def _read_trained(folder: Path) -> Ensemble:
     """What `codend train` writes."""
     model = read_json(folder / "model.json")
     recipe = model["recipe"]
-    paths = [folder / f"member-{n + 1}.safetensors" for n in range(recipe["members"])]
+    # Older folders list no members, which are all alike.
+    members = model.get("members") or [recipe] * recipe["members"]
+    paths = [folder / f"member-{n + 1}.safetensors" for n in range(len(members))]
     heads = model.get("heads")
     if not all(path.exists() for path in ([folder / "heads.json"] if heads else paths)):
         raise CodendError(f"{folder} is not fully trained: run the same codend train again")
@@ -143,7 +145,10 @@ def _read_trained(folder: Path) -> Ensemble:
     elif heads and heads["backbone"]:
         provenance["backbone"] = heads["backbone"]
     return Ensemble(
-        members=tuple(Checkpoint(path, Architecture(**recipe["architecture"])) for path in paths),
+        members=tuple(
+            Checkpoint(path, Architecture(**member["architecture"]), member.get("input_size"))
+            for path, member in zip(paths, members, strict=False)  # an SVM has no paths
+        ),
         classes=tuple(model["classes"]),
         preprocessing=Preprocessing(**recipe["preprocessing"]),
         views=equally_spaced(recipe["rotations"], recipe.get("flips", False)),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch.utils import data
 
+from ...engine.bundle.member_module import shrink_input
 from ...engine.images.preprocessing import Preprocessing
 from ..hardware import Hardware
 from ..recipes.augmentations import SETS, build_transform, edge_colour
@@ -35,7 +36,7 @@ def epoch_batches(recipe: Recipe, train: Dataset, hardware: Hardware) -> Iterato
             pin_memory=hardware.device.type == "cuda" and hardware.workers > 0,
         )
     for batch, images in zip(batches, loaded, strict=True):
-        images = images.to(hardware.device, non_blocking=True)
+        images = shrink_input(images.to(hardware.device, non_blocking=True), recipe.side)
         yield normalise(images, recipe.preprocessing), train.targets[batch].to(hardware.device)
 
 
@@ -64,7 +65,7 @@ def _draw(chances: torch.Tensor, count: int) -> torch.Tensor:
 def _warp(
     recipe: Recipe, train: Dataset, batch: torch.Tensor, device: torch.device
 ) -> torch.Tensor:
-    images = as_float(train.pixels(batch).to(device))
+    images = shrink_input(as_float(train.pixels(batch).to(device)), recipe.side)
     return augment(images, edge_colour(images) if recipe.preprocessing.fill == "edge" else 0.0)
 
 

@@ -92,7 +92,7 @@ def load_corpus(
     stratified = keeping_together(specimens, partial(stratified_split, seed=recipe.seed))
     if given:
         parts = {name: [i for i in part if i.id not in dropped] for name, part in given.items()}
-        parts = with_validation(parts, stratified)
+        parts = parts if recipe.probe else with_validation(parts, stratified)
     elif isinstance(split, HoldOut):
         if specimens:
             check_apart(sides_of(sound, split), specimens, "the split by date")
@@ -101,8 +101,13 @@ def load_corpus(
     else:
         warn_of_own_split(labelled)
         parts = stratified(sound)
+    if recipe.probe:  # it is cross-validated, so it needs only the test images that were asked for
+        parts["train"] += parts["val"] + ([] if given else parts["test"])
+        parts.update(val=[], test=parts["test"] if given else [])
     _report(problems)
-    classes = _settle_classes(labelled, parts, "specimens" if specimens else "images")
+    classes = _settle_classes(labelled, parts)
+    if not recipe.probe:
+        _settle_validation(parts, classes, "specimens" if specimens else "images")
     return Corpus(
         root=root,
         classes=classes,
@@ -170,19 +175,23 @@ def _duplicates(copies: list[LabelledImage], used: bool) -> list[Problem]:
     return [Problem(i.id, f"duplicate: same as {copies[0].id}", used) for i in copies[1:]]
 
 
-def _settle_classes(labelled: Path, parts: Split, unit: str) -> list[str]:
-    """The classes that can be learnt. Validation keeps only those."""
+def _settle_classes(labelled: Path, parts: Split) -> list[str]:
+    """The classes that can be learnt."""
     labels = {name: {str(image.label) for image in part} for name, part in parts.items()}
     classes = labels["train"]
     if len(classes) < 2:
         raise CodendError(f"{labelled} needs readable training images in at least two classes")
+    if unlearnt := set().union(*labels.values()) - classes:
+        log.warning("With no training image, so never predicted: %s", ", ".join(sorted(unlearnt)))
+    return sorted(classes)
+
+
+def _settle_validation(parts: Split, classes: list[str], unit: str) -> None:
+    """Validation keeps only the classes that can be learnt."""
     parts["val"] = [image for image in parts["val"] if image.label in classes]
     if not parts["val"]:
         log.warning(
             "No class has enough %s to validate on, so val figures are training's own", unit
         )
-    elif unchecked := classes - labels["val"]:
+    elif unchecked := set(classes) - {image.label for image in parts["val"]}:
         log.warning("Trained, but with no image to validate on: %s", ", ".join(sorted(unchecked)))
-    if unlearnt := set().union(*labels.values()) - classes:
-        log.warning("With no training image, so never predicted: %s", ", ".join(sorted(unlearnt)))
-    return sorted(classes)

@@ -55,6 +55,7 @@ def ablate(
     recipes: dict[str, Recipe] = {}
     for arch, augment in product(architectures or [None], augments):
         varied = vary(recipe, arch=arch, augment=augment)
+        varied.refuse_mixed("ablate")
         recipes[f"{varied.architecture.name}-{_augmentation(varied)}"] = varied
     if not recipes:
         raise CodendError("name at least one augmentation to train with")

@@ -73,6 +73,7 @@ def tune(
     The same call goes on from where it was stopped, and a larger `trials` extends a search.
     """
     recipe, output = load_recipe(recipe), Path(output)
+    recipe.refuse_mixed("tune")
     proposal = None if shift is None else propose(Path(shift), top)
     notes, done, best = [], [], None
     if proposal:

@@ -22,6 +22,7 @@ from ...engine.pipeline.streams import batched
 from ..data.corpus import Corpus
 from ..hardware import Hardware
 from ..networks.member import Weights
+from ..networks.pretrained import pretrained_from
 from ..recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Backbone:
     recipe: Recipe
     weights: Path | None = None
     name: str = PRETRAINED
+    pretrained: bool | Path = True
 
     def frozen(self) -> tuple[nn.Module, Weights]:
         """The network with a last layer that passes its features on, and its state.
@@ -50,7 +52,8 @@ class Backbone:
                 f"{architecture.name} does not end in one linear layer: change --arch"
             )
         width = layer.in_features
-        network = build_network(architecture, width, pretrained=self.weights is None).eval()
+        pretrained = self.weights is None and self.pretrained
+        network = build_network(architecture, width, pretrained=pretrained).eval()
         last = next(name for name, part in network.named_modules() if part is _last_layer(network))
         state = network.state_dict() | (load_file(self.weights) if self.weights else {})
         state[f"{last}.weight"] = torch.eye(width)
@@ -62,14 +65,16 @@ class Backbone:
         return network, state
 
 
-def open_backbone(source: str | Path, recipe: Recipe) -> Backbone:
+def open_backbone(source: str | Path, recipe: Recipe, folder: Path | None = None) -> Backbone:
     """From "pretrained", which is the recipe's architecture, "zoolake", or a bundle."""
     recipe = replace(recipe, members=1, mean="geometric", standardise=False)
+    recipe = replace(recipe, probe=False, others=(), input_size=None)
     if str(source).lower() == PRETRAINED:
         build_network(recipe.architecture, 2)  # which refuses an unknown name
-        known = cast(Any, timm.get_pretrained_cfg(recipe.architecture.name))
-        preprocessing = replace(recipe.preprocessing, mean=known.mean, std=known.std)
-        return Backbone(replace(recipe, preprocessing=preprocessing))
+        if known := timm.get_pretrained_cfg(recipe.architecture.name):  # DINOv2 scales its own
+            scaled = replace(recipe.preprocessing, mean=known.mean, std=known.std)
+            recipe = replace(recipe, preprocessing=scaled)
+        return Backbone(recipe, pretrained=pretrained_from(folder, recipe.architecture))
     bundle = open_bundle(BUILT_IN if str(source) == "zoolake" else source)
     if bundle.manifest.is_svm or bundle.manifest.members[0].input_size:
         raise CodendError(f"{source} has no network that can be a backbone: give another bundle")

@@ -20,10 +20,13 @@ _ALL_LAYERS_COST = 3
 _WORTH_A_WORD = 10  # seconds an epoch
 
 
-def log_epoch(recipe: Recipe, what: str, members_after: int, history: list[Epoch]) -> None:
+def log_epoch(
+    recipe: Recipe, what: str, members_after: int, history: list[Epoch], then: str = ""
+) -> None:
     last = history[-1]
     log.info(
-        "%s, epoch %d of %d: loss %.3f, val accuracy %.3f, macro F1 %.3f; loading %.0f%%; %s left",
+        "%s, epoch %d of %d: loss %.3f, val accuracy %.3f, macro F1 %.3f; loading %.0f%%; "
+        "%s left%s",
         what,
         last.epoch,
         recipe.head_epochs + recipe.epochs,
@@ -32,6 +35,7 @@ def log_epoch(recipe: Recipe, what: str, members_after: int, history: list[Epoch
         last.macro_f1,
         100 * last.loading,
         timedelta(seconds=round(seconds_left(recipe, members_after, last))),
+        then,
     )
     if last.epoch == 1 and last.loading > 0.5 and last.seconds > _WORTH_A_WORD:
         log.warning(

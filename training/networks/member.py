@@ -14,6 +14,8 @@ from torch import nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import ConstantLR, OneCycleLR
 
+from ...engine.bundle.dinov2 import Dinov2
+from ...engine.bundle.member_module import shrink_input
 from ...engine.bundle.network import build_network
 from ...engine.errors import CodendError
 from ...engine.files import atomic
@@ -21,6 +23,7 @@ from ..data.batches import as_float, count_steps, epoch_batches, normalise
 from ..data.dataset import Dataset
 from ..hardware import Hardware
 from ..recipes.recipe import Recipe
+from .pretrained import pretrained_from
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +53,18 @@ class TrainedMember:
 
 @dataclass(frozen=True)
 class Task:
-    """What every member of an ensemble shares."""
+    """What a member is trained with. `weights` is a folder that stands in for the model hub."""
 
     recipe: Recipe
     classes: int
     train: Dataset
     val: Dataset
     hardware: Hardware
+    weights: Path | None = None
+
+    def first_weights(self) -> bool | Path:
+        """`pretrained`, as `build_network` takes it."""
+        return self.recipe.pretrained and pretrained_from(self.weights, self.recipe.architecture)
 
 
 def train_member(
@@ -67,7 +75,7 @@ def train_member(
     seed = (recipe.seed * 1000 + number) * 10_000
     torch.manual_seed(seed)
     saved = _read_checkpoint(checkpoint)
-    network = _build(task, pretrained=recipe.pretrained and not saved)
+    network = _build(task, pretrained=not saved and task.first_weights())
     best = saved.get("best", {})
     history = [Epoch(**row) for row in saved.get("history", [])]
     stage = None
@@ -111,16 +119,26 @@ class _Stage:
     def __init__(self, task: Task, network: nn.Module, head_only: bool) -> None:
         self.task, self.network, recipe = task, network, task.recipe
         network.requires_grad_(not head_only)
+        if recipe.frozen_blocks:
+            cast(Dinov2, network).freeze(recipe.frozen_blocks)
         heads = cast(Any, network).get_classifier()
-        for head in heads if isinstance(heads, tuple) else [heads]:  # a distilled DeiT has two
-            head.requires_grad_(True)
+        heads = heads if isinstance(heads, tuple) else (heads,)  # a distilled DeiT has two
+        last = nn.ModuleList(heads).requires_grad_(True)
         rate = recipe.head_rate if head_only else recipe.rate
         moving = [weight for weight in network.parameters() if weight.requires_grad]
-        self.optimiser = torch.optim.AdamW(moving, rate, weight_decay=recipe.decay, fused=True)
+        groups = [{"params": moving, "lr": rate}]
+        if recipe.head_boost != 1 and not head_only:
+            boosted = set(last.parameters())
+            groups = [
+                {"params": [weight for weight in moving if weight not in boosted], "lr": rate},
+                {"params": list(last.parameters()), "lr": rate * recipe.head_boost},
+            ]
+        rates = [group["lr"] for group in groups]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=recipe.decay, fused=True)
         epochs = recipe.head_epochs if head_only else recipe.epochs
         steps = count_steps(recipe, task.train) * epochs
         self.schedule = (
-            OneCycleLR(self.optimiser, rate, total_steps=max(steps, 10), pct_start=0.15)
+            OneCycleLR(self.optimiser, rates, total_steps=max(steps, 10), pct_start=0.15)
             if recipe.schedule == "one-cycle"
             else ConstantLR(self.optimiser, factor=1)
         )
@@ -161,8 +179,8 @@ class Diverged(CodendError):
     """The rate was too high. To a search this is a bad trial, not a failure."""
 
 
-def _build(task: Task, pretrained: bool) -> nn.Module:
-    architecture, size = task.recipe.architecture, task.recipe.preprocessing.size
+def _build(task: Task, pretrained: bool | Path) -> nn.Module:
+    architecture, size = task.recipe.architecture, task.recipe.side
     network = build_network(architecture, task.classes, pretrained).eval()
     try:
         with torch.no_grad():
@@ -192,6 +210,7 @@ def _validate(task: Task, network: nn.Module) -> tuple[float, float]:
     with torch.no_grad(), task.hardware.autocast():
         for batch in torch.arange(len(truth)).split(task.recipe.batch_size):
             images = as_float(task.val.pixels(batch).to(task.hardware.device))
+            images = shrink_input(images, task.recipe.side)
             found.append(network(normalise(images, task.recipe.preprocessing)).argmax(1).cpu())
     answers = torch.cat(found)
     f1 = f1_score(truth, answers, labels=truth.unique(), average="macro")

@@ -1,6 +1,6 @@
 """The folder that training writes, which `codend export` reads with no further flags.
 
-model.json                  classes, recipe, and where the images are
+model.json                  classes, recipe, members, and where the images are
 split.csv                   id, label, split, cell, and file where the id is no path
 test.csv                    id, label and cell of the test images, for `codend evaluate --labels`
 problems.csv                unreadable, duplicate and conflicting images, if there are any
@@ -8,6 +8,7 @@ member-N.safetensors        a finished member's weights: its best epoch's, or as
 member-N.last.safetensors   its last epoch's (member-N.best.safetensors, if the last is kept)
 member-N.json, curves.png   the figures, epoch by epoch
 member-N.checkpoint         only while it trains
+out_of_fold.npz             a probe's cross-validated scores, in place of its figures
 reference/taxonomy.csv      if one was given
 """
 
@@ -54,6 +55,10 @@ def begin_folder(
     if heads:
         facts["heads"] = heads
     stored |= {**facts, "recipe": asdict(recipe), "images": str(corpus.root.resolve())}
+    stored["members"] = [
+        {"architecture": asdict(one.architecture), "input_size": one.input_size}
+        for one in recipe.roster()
+    ]
     write_json(header, stored)
     return stored
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ...engine.bundle.architecture import SHORT_NAMES, Architecture
+from ...engine.bundle.architecture import DINOV2, SHORT_NAMES, Architecture
 from ...engine.bundle.views import MAX_ROTATIONS
 from ...engine.errors import CodendError
 from ...engine.files import atomic
@@ -28,7 +28,11 @@ _RANGES = {
     "balance": (0, 1),
     "smoothing": (0, 1),
     "seed": (0, 10**9),
+    "frozen_blocks": (0, 12),
+    "head_boost": (1e-3, 1e4),
 }
+# What all the members of an ensemble have in common.
+_SHARED = {"preprocessing", "rotations", "flips", "mean", "standardise", "choose_fill", "seed"}
 _CHOICES = {
     "mean": ("geometric", "arithmetic"),
     "schedule": ("one-cycle", "constant"),
@@ -44,6 +48,9 @@ class Recipe:
     `rate`. A class of n images is drawn in proportion to n^(1 - balance), and with
     `balanced_loss` each of its images weighs 1/n in the loss. With `choose_fill` the images decide
     the padding; a file that names no `fill` sets it.
+
+    A `probe` is one frozen network, whose last layer is solved for and not trained by epochs.
+    Each of `others` adds further members, and holds the settings in which they differ.
     """
 
     architecture: Architecture
@@ -69,6 +76,11 @@ class Recipe:
     smoothing: float = 0.0
     keep: Literal["best", "last"] = "best"
     seed: int = 0
+    input_size: int | None = None
+    frozen_blocks: int = 0
+    head_boost: float = 1.0
+    probe: bool = False
+    others: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -82,6 +94,37 @@ class Recipe:
                 f"the recipe's augment must be quick, {', '.join(SETS)}, "
                 f"or a list of steps from: {', '.join(STEPS)}"
             )
+        size = self.preprocessing.size
+        if self.input_size is not None and self.input_size not in range(8, size + 1):
+            raise CodendError(f"the recipe's input_size must be a whole number from 8 to {size}")
+        if self.frozen_blocks and self.architecture.name != DINOV2:
+            raise CodendError(f"the recipe's frozen_blocks is for {DINOV2}")
+        object.__setattr__(self, "others", tuple(self.others))
+        if len(self.roster()) > 1 and self.probe:
+            raise CodendError("a probe has one member: set members = 1, and name no others")
+
+    @property
+    def side(self) -> int:
+        """Of the network's own input."""
+        return self.input_size or self.preprocessing.size
+
+    def roster(self) -> list["Recipe"]:
+        """For each member in turn, the recipe that trains it."""
+        if not self.others:
+            return [self] * self.members
+        kinds = [replace(self, others=())]
+        for other in self.others:
+            changes = dict(_section(Recipe, other))
+            if shared := changes.keys() & {*_SHARED, "others", "probe"}:
+                raise CodendError(f"all members share {min(shared)}: set it outside [[others]]")
+            if "architecture" in changes:
+                changes["architecture"] = _architecture(changes["architecture"])
+            kinds.append(replace(kinds[0], **changes))
+        return [kind for kind in kinds for _ in range(kind.members)]
+
+    def refuse_mixed(self, what: str) -> None:
+        if self.probe or self.others:
+            raise CodendError(f"{what} is for recipes that train one kind of network by epochs")
 
 
 def _check(name: str, value: Any, kind: type) -> None:
@@ -113,16 +156,16 @@ def load_recipe(recipe: str | Path | Recipe) -> Recipe:
 def parse_recipe(values: dict[str, Any]) -> Recipe:
     """From the tables of a TOML file, or of a trained folder's model.json."""
     values = dict(values)
-    architecture = _section(Architecture, values.pop("architecture", {}))
-    if not isinstance(name := architecture.get("name"), str):
-        raise CodendError('it needs an [architecture] section with name = "..."')
+    architecture = _architecture(values.pop("architecture", {}))
     preprocessing = _section(Preprocessing, values.pop("preprocessing", {}))
     values.setdefault("choose_fill", "fill" not in preprocessing)
-    return Recipe(
-        replace(Architecture(**architecture), name=SHORT_NAMES.get(name.lower(), name)),
-        Preprocessing(**preprocessing),
-        **_section(Recipe, values),
-    )
+    return Recipe(architecture, Preprocessing(**preprocessing), **_section(Recipe, values))
+
+
+def _architecture(values: Any) -> Architecture:
+    if not isinstance(name := _section(Architecture, values).get("name"), str):
+        raise CodendError('it needs an [architecture] section with name = "..."')
+    return replace(Architecture(**values), name=SHORT_NAMES.get(name.lower(), name))
 
 
 def _section(kind: Any, values: Any) -> dict[str, Any]:

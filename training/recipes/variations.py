@@ -6,7 +6,7 @@ from typing import Any
 
 import timm
 
-from ...engine.bundle.architecture import SHORT_NAMES, Architecture
+from ...engine.bundle.architecture import DINOV2, SHORT_NAMES, Architecture
 from ...engine.errors import CodendError
 from .augmentations import STEPS
 from .recipe import Recipe, load_recipe
@@ -45,13 +45,19 @@ def vary(
         words = augment.lower().replace(",", " ").split()
         names_a_set = len(words) == 1 and words[0] not in STEPS
         changes["augment"] = words[0] if names_a_set else words
-    return replace(recipe, **{k: value for k, value in changes.items() if value is not None})
+    changes = {key: value for key, value in changes.items() if value is not None}
+    # A flag holds for every member, but for the number of members, which is the first kind's.
+    ruled = changes.keys() - {"members"}
+    others = [{k: v for k, v in other.items() if k not in ruled} for other in recipe.others]
+    return replace(recipe, **{"others": others, **changes})
 
 
 def _with_architecture(recipe: Recipe, arch: str) -> Recipe:
     name = SHORT_NAMES.get(arch, arch)
     if name == recipe.architecture.name:
         return recipe
+    if name == DINOV2:
+        raise CodendError(f"{DINOV2} comes with --recipe few or robust, or a recipe file")
     try:
         known = timm.get_pretrained_cfg(name)
     except RuntimeError:  # the model exists, but not with these weights
@@ -59,6 +65,9 @@ def _with_architecture(recipe: Recipe, arch: str) -> Recipe:
     if known is None:
         raise CodendError(f"{arch} is neither a timm model nor one of {', '.join(SHORT_NAMES)}")
     recipe = replace(recipe, architecture=Architecture(name))
+    if recipe.probe:  # a frozen network cannot learn another scale
+        scaled = replace(recipe.preprocessing, mean=known.mean, std=known.std)
+        recipe = replace(recipe, preprocessing=scaled)
     if known.fixed_input_size:  # a transformer's position embeddings fit one size
         size = known.input_size[-1]
         recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, size=size))

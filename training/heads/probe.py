@@ -1,0 +1,121 @@
+"""The `few` recipe: one linear layer on a frozen network, with every label cross-validated.
+
+The result is an ordinary member. A geometric mean of its views is that layer on their mean
+features, which is what the layer is fitted to.
+"""
+
+import logging
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+from torch import nn
+
+from ...engine.bundle.member_module import MemberModule
+from ...engine.bundle.network import build_network
+from ...engine.bundle.views import equally_spaced
+from ...engine.errors import CodendError
+from ...engine.files import atomic
+from ...engine.images.measuring import measure, pixels_of
+from ...engine.images.perturbations import spoil
+from ...engine.labels.specimens import Specimens
+from ...export.out_of_fold import OutOfFold
+from ..data.corpus import Corpus
+from ..networks.member import Task
+from ..networks.trained_folder import weights_path, write_weights
+from .features import descriptor_features
+from .ridge import Ridge
+
+log = logging.getLogger(__name__)
+
+_PART_IMAGES = 256
+_PASSES = 16  # in a batch
+_SPOILT_COPIES = 500
+
+
+def train_probe(task: Task, corpus: Corpus, output: Path, specimens: Specimens | None) -> None:
+    if weights_path(output, 1).exists():
+        return
+    images, reader = corpus.parts["train"], FeatureReader(task)
+    rows = torch.arange(len(images))
+    pixels = (task.train.pixels(part) for part in rows.split(_PART_IMAGES))
+    features = _kept(reader, pixels, output / "work" / "images", len(images))
+    ids, labels = [image.id for image in images], task.train.targets.numpy()
+    groups = np.unique(specimens.group(ids) if specimens else ids, return_inverse=True)[1]
+    ridge = Ridge.fit(features.mean(axis=1), labels, task.classes, groups)
+    raw = _left_out(ridge, features, range(len(images)))
+    log.info("Cross-validated accuracy: %.3f", (raw.argmax(axis=1) == labels).mean())
+
+    # Spoilt copies show export what doubt looks like on days unlike these.
+    random = np.random.default_rng(task.recipe.seed)
+    copied = random.permutation(len(images))[:_SPOILT_COPIES]
+    spoilt = [spoil(pixels_of(images[row].content()), random) for row in copied]
+    copies = measure(spoilt, task.recipe.preprocessing)
+    parts = torch.from_numpy(copies.pixels).split(_PART_IMAGES)
+    copy_features = _kept(reader, parts, output / "work" / "copies", len(copied))
+    OutOfFold(
+        ids=np.array(ids),
+        labels=labels,
+        copied=copied,
+        raw=np.vstack([raw, _left_out(ridge, copy_features, copied)]),
+        descriptors=np.vstack([descriptor_features(corpus, images), copies.descriptors]),
+    ).save(output)
+    write_weights(weights_path(output, 1), reader.weights_with(*ridge.layer()))
+    shutil.rmtree(output / "work")
+
+
+class FeatureReader:
+    """A pretrained network, and what its last layer is given in each of the recipe's views."""
+
+    def __init__(self, task: Task) -> None:
+        recipe, self._hardware = task.recipe, task.hardware
+        network = build_network(recipe.architecture, task.classes, task.first_weights()).eval()
+        self._layer = cast(Any, network).get_classifier()
+        if not isinstance(self._layer, nn.Linear) or self._layer.bias is None:
+            raise CodendError(f"{recipe.architecture.name} does not end in one linear layer")
+        # Rounded as they will be stored, so that the layer learns the features that it will meet.
+        self._network = network.half().float()
+        views = equally_spaced(recipe.rotations, recipe.flips)
+        self._views = torch.arange(len(views), device=task.hardware.device)
+        module = MemberModule(network, recipe.preprocessing, views, recipe.input_size)
+        self._module = module.to(task.hardware.device).requires_grad_(False)
+
+    def read(self, pixels: torch.Tensor) -> np.ndarray:
+        """uint8 (N, size, size, 3) to float32 (N, views, features)."""
+        found: list[torch.Tensor] = []
+        hook = self._layer.register_forward_pre_hook(lambda _, given: found.append(given[0].cpu()))
+        with hook, torch.no_grad(), self._hardware.autocast():
+            for batch in pixels.split(max(_PASSES // len(self._views), 1)):
+                self._module(batch.to(self._hardware.device), self._views)
+        return torch.cat(found).float().view(len(pixels), len(self._views), -1).numpy()
+
+    def weights_with(self, weight: np.ndarray, bias: np.ndarray) -> dict[str, torch.Tensor]:
+        self._layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        return self._network.cpu().state_dict()
+
+
+def _kept(
+    reader: FeatureReader, parts: Iterable[torch.Tensor], folder: Path, total: int
+) -> np.ndarray:
+    """The features of all parts. Each part's are saved, so that a stop loses little."""
+    folder.mkdir(parents=True, exist_ok=True)
+    found: list[np.ndarray] = []
+    for number, pixels in enumerate(parts):
+        path = folder / f"{number:05}.npy"
+        if not path.exists():
+            with atomic(path) as draft, draft.open("wb") as file:
+                np.save(file, reader.read(pixels))
+            done = sum(map(len, found)) + len(pixels)
+            log.info("Passed %d of %d %s through the network", done, total, folder.name)
+        found.append(np.load(path))
+    return np.concatenate(found)
+
+
+def _left_out(ridge: Ridge, features: np.ndarray, rows: Iterable[int]) -> np.ndarray:
+    """The geometric mean over views, before it is normalised."""
+    logits = ridge.left_out(features, np.fromiter(rows, int))
+    return np.exp(log_softmax(logits, axis=2).mean(axis=1))

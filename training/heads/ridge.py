@@ -1,0 +1,109 @@
+"""A linear head by ridge regression, whose cross-validation has a closed form. Arrays only.
+
+With X the features, Y the labels as ones and zeros, and A = XᵀX + penalty·I, the head is
+W = A⁻¹XᵀY. Leaving out a group g of images changes it by A⁻¹X_gᵀE_g, where E_g, the errors on g of
+the head that never saw g, is (I − X_g A⁻¹X_gᵀ)⁻¹(Y_g − X_g W). So every image can be scored as if
+it had not trained, at the price of one decomposition.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+# For features scaled to a mean squared length of 1.
+PENALTIES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """`axes` (D + 1, K) are those of the standardised features and a constant. Along them lie
+    `solution` (K, classes) and `pulls` (N, K), which is X A⁻¹. `errors` is (N, classes).
+    `sharpness` turns outputs into logits."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    axes: np.ndarray
+    groups: np.ndarray
+    penalty: float
+    solution: np.ndarray
+    pulls: np.ndarray
+    errors: np.ndarray
+    sharpness: float
+
+    @classmethod
+    def fit(
+        cls, features: np.ndarray, labels: np.ndarray, classes: int, groups: np.ndarray
+    ) -> "Ridge":
+        """From (N, D) and class numbers. The images of one of `groups` are left out together.
+
+        The penalty and sharpness are those under which the left-out labels are likeliest.
+        """
+        features, targets = features.astype(np.float64), np.eye(classes)[labels]
+        centre, spread = features.mean(axis=0), features.std(axis=0)
+        scale = 1 / ((spread + 0.05 * spread.mean() + 1e-12) * np.sqrt(len(centre)))
+        standard = _with_constant((features - centre) * scale)
+        left, singular, right = np.linalg.svd(standard, full_matrices=False)
+        placed, least, best = left * singular, np.inf, None
+        for penalty in PENALTIES:
+            pulls = placed / (singular**2 + penalty)
+            solution = pulls.T @ targets
+            errors = targets - placed @ solution
+            for rows in _members(groups):
+                leverage = pulls[rows] @ placed[rows].T
+                errors[rows] = np.linalg.solve(np.eye(len(rows)) - leverage, errors[rows])
+            sharpness, loss = _sharpness(targets - errors, labels)
+            if best is None or loss < least:
+                least, best = (
+                    loss,
+                    cls(
+                        centre=centre,
+                        scale=scale,
+                        axes=right.T,
+                        groups=groups,
+                        penalty=penalty,
+                        solution=solution,
+                        pulls=pulls,
+                        errors=errors,
+                        sharpness=sharpness,
+                    ),
+                )
+        assert best is not None
+        return best
+
+    def layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weight (classes, D) and bias (classes,), from plain features to logits."""
+        whole = self.sharpness * self.axes @ self.solution
+        weight = whole[:-1].T * self.scale
+        return weight, whole[-1] - weight @ self.centre
+
+    def left_out(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Logits for (M, V, D) features, each by the head that never saw its row's group."""
+        standard = (features.reshape(-1, len(self.centre)) - self.centre) * self.scale
+        placed = (_with_constant(standard) @ self.axes).reshape(*features.shape[:2], -1)
+        outputs = placed @ self.solution
+        for number, row in enumerate(rows):
+            group = self.groups == self.groups[row]
+            outputs[number] -= (placed[number] @ self.pulls[group].T) @ self.errors[group]
+        return self.sharpness * outputs
+
+
+def _with_constant(features: np.ndarray) -> np.ndarray:
+    return np.column_stack([features, np.ones(len(features))])
+
+
+def _members(groups: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.unique(groups[order], return_index=True)[1][1:])
+
+
+def _sharpness(outputs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The factor that makes the labels likeliest, and their mean negative log-likelihood."""
+
+    def loss(factor: float) -> float:
+        return -log_softmax(factor * outputs, axis=1)[np.arange(len(labels)), labels].mean()
+
+    # With no error to learn from, the factor would grow without end.
+    best = minimize_scalar(loss, bounds=(1, 25), method="bounded")
+    return float(best.x), float(best.fun)  # pyright: ignore[reportAttributeAccessIssue]
