@@ -57,6 +57,7 @@ def export(
     taxonomy: str | Path | None = None,
     held_out: str | Path | None = None,
     calibrate_on: str | Path | None = None,
+    networks_only: bool = False,
 ) -> Bundle:
     """Make a bundle from model folders, weight files or another bundle.
 
@@ -66,7 +67,8 @@ def export(
     against. `held_out` holds labelled images that the model never trained on, for adjusted counts.
     Fast mode is calibrated on a sample of the archive `calibrate_on`, or else on the reference;
     `agreement`, `int8` and `student` (one folder or several) are its options. The bundle carries
-    `taxonomy`, or else the first checkpoint's own.
+    `taxonomy`, or else the first checkpoint's own. `networks_only` checks all options, but
+    writes only what it takes to score images.
     """
     paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
     paths, output = [Path(path) for path in paths], Path(output)
@@ -109,6 +111,10 @@ def export(
             f"the out-of-fold scores of {paths[0]} hold for its own views, mean and preprocessing: "
             "change those in the recipe, or give --held-out IMAGES"
         )
+    if networks_only:
+        with atomic_folder(output) as folder:
+            _write_networks(folder, manifest, ensemble)
+        return open_bundle(output)
     calibration_images, students = None, []
     # Images that all trained the model would make a promise look easier than it is.
     if not manifest.strategy and (calibrate_on or (reference_images and not out_of_fold)):
@@ -118,21 +124,14 @@ def export(
     elif int8 or student:
         raise CodendError("--int8 and --student are for fast mode: give --calibrate-on IMAGES")
     with atomic_folder(output) as folder:
-        if manifest.strategy and ensemble.folder:
-            shutil.copyfile(ensemble.folder / HEADS, folder / HEADS)
-        if manifest.members:
-            manifest = _write_members(folder, manifest, ensemble)
-        bundle = seal(folder, manifest)
-        check_precision(bundle)
+        bundle = _write_networks(folder, manifest, ensemble)
+        manifest = bundle.manifest
         if reference_images:
             write_reference(bundle, reference_images)
         elif not _keep_reference(paths, bundle, calibrating=bool(calibration_images)):
             log.warning("With no --reference, the bundle cannot measure shift")
-        if (
-            not calibration_images
-            and not manifest.strategy
-            and (out_of_fold or not (folder / "reference").exists())
-        ):
+        unreferenced = not (folder / "reference").exists()
+        if (out_of_fold or unreferenced) and not (calibration_images or manifest.strategy):
             log.warning("With no --calibrate-on, the bundle cannot run in fast mode")
         if calibration_images:
             manifest = calibrate(
@@ -167,6 +166,16 @@ def _views(stored: tuple[View, ...], rotations: int | None, flips: bool | None) 
         len({view.angle for view in stored}) if rotations is None else rotations,
         any(view.flip for view in stored) if flips is None else flips,
     )
+
+
+def _write_networks(folder: Path, manifest: Manifest, ensemble: Ensemble) -> Bundle:
+    if manifest.strategy and ensemble.folder:
+        shutil.copyfile(ensemble.folder / HEADS, folder / HEADS)
+    if manifest.members:
+        manifest = _write_members(folder, manifest, ensemble)
+    bundle = seal(folder, manifest)
+    check_precision(bundle)
+    return bundle
 
 
 def _write_members(folder: Path, manifest: Manifest, ensemble: Ensemble) -> Manifest:

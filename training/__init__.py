@@ -11,6 +11,7 @@ from .experiments.strategy_comparison import compare_strategies  # noqa: E402
 from .experiments.tuning import tune  # noqa: E402
 from .recipes.recipe import Recipe, load_recipe  # noqa: E402
 from .recipes.variations import vary  # noqa: E402
+from .student.acceleration import export_fast  # noqa: E402
 from .student.distillation import distil  # noqa: E402
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "ablate",
     "compare_strategies",
     "distil",
+    "export_fast",
     "load_recipe",
     "train",
     "tune",

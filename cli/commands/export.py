@@ -106,9 +106,28 @@ def _fields(_context: click.Context, _option: click.Parameter, pairs: tuple[str,
     help="Let it begin with codend distil's model, or a bundle's students. May be repeated.",
 )
 @click.option(
+    "--fast",
+    "archive",
+    type=general.PATH,
+    metavar="ARCHIVE",
+    help="Do all for fast mode on this unlabelled archive: distil a student, quantise, calibrate.",
+)
+@click.option(
+    "--lessons",
+    type=click.IntRange(100, 2_000_000),
+    metavar="N",
+    help="With --fast: images and changed copies to score for the student. [default: 60000]",
+)
+@click.option(
     "--taxonomy", metavar="TABLE|zoolake", help="A table of label and its ranks, to carry along."
 )
-def export(checkpoints: tuple[Path, ...], output: Path, **settings: Any) -> None:
+def export(
+    checkpoints: tuple[Path, ...],
+    output: Path,
+    archive: Path | None,
+    lessons: int | None,
+    **settings: Any,
+) -> None:
     """Turn checkpoints into a bundle that has been checked against eager torch.
 
     A CHECKPOINT is a folder from Plankiformer or codend train, a lit_ecology_classifier
@@ -117,7 +136,19 @@ def export(checkpoints: tuple[Path, ...], output: Path, **settings: Any) -> None
     \b
     Example:
       codend export their_model/ -o best --tensorrt
+      codend export model/ --fast archive/ -o bundle
     """
-    from ...export import export
+    if archive is None:
+        if lessons:
+            raise click.UsageError("--lessons needs --fast ARCHIVE")
+        from ...export import export
 
-    print_bundle(export(checkpoints, output, **settings))
+        print_bundle(export(checkpoints, output, **settings))
+        return
+    for name in ("calibrate_on", "student", "int8"):
+        if settings.pop(name):
+            raise click.UsageError(f"--fast does the work of --{name.replace('_', '-')}: drop one")
+    from ...training import export_fast
+
+    settings |= {"lessons": lessons} if lessons else {}
+    print_bundle(export_fast(checkpoints, archive, output, **settings))
