@@ -43,7 +43,11 @@ def test_skipping_the_padding_changes_nothing(height, width, size):
     np.testing.assert_array_equal(pad_and_resize(image, 128, size), expected)
 
 
-@given(sides, sides, st.sampled_from([("pad", "black"), ("pad", "edge"), ("squash", "black")]))
+@given(
+    sides,
+    sides,
+    st.tuples(st.sampled_from(["pad", "squash", "zoom"]), st.sampled_from(["black", "edge"])),
+)
 def test_every_recipe_equals_the_plain_way(height, width, how):
     recipe, image = Preprocessing(fit=how[0], fill=how[1]), noise(height, width)
     expected = plain.model_input(Image.fromarray(image), recipe)

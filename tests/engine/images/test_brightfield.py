@@ -56,7 +56,7 @@ def test_edge_padding_continues_the_background():
     assert abs(int(pixels[0, 0, 0]) - 172) <= 1
 
 
-@pytest.mark.parametrize("fit", ["pad", "squash"])
+@pytest.mark.parametrize("fit", ["pad", "squash", "zoom"])
 def test_a_footer_reaches_neither_the_model_nor_the_descriptors(fit):
     vignette = np.concatenate([slide(), np.zeros((15, 80, 3), np.uint8)])
     cropped = measure([vignette], Preprocessing(size=32, fit=fit, footer=15))

@@ -35,7 +35,7 @@ def test_baseline_is_best_with_the_papers_mobilenet():
     assert varied == load_recipe("baseline")
 
 
-@pytest.mark.parametrize("name", ["quick", "best", "baseline", "replication"])
+@pytest.mark.parametrize("name", ["quick", "best", "baseline", "replication", "few", "robust"])
 def test_a_saved_recipe_reads_back(name, tmp_path):
     recipe = replace(load_recipe(name), augment=("flip", "blur"))
     save_recipe(recipe, tmp_path / "r.toml", "two\nlines")
