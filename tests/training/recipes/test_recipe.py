@@ -82,7 +82,7 @@ def test_a_faulty_recipe_names_its_fault(text, cause, tmp_path):
 
 
 def test_unknown_names_list_the_known_ones():
-    with pytest.raises(CodendError, match="baseline, best, quick"):
+    with pytest.raises(CodendError, match="baseline, best, few, quick"):
         load_recipe("bset")
     for name in "biet", "resnet18.nothing", "hf-hub:someone/model":
         with pytest.raises(CodendError, match="mobilenet, densenet"):
