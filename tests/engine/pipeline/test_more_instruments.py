@@ -55,6 +55,13 @@ def test_shards_count_each_organism_once_and_can_show_it(go, tmp_path, method):
     }
 
 
+def test_a_bin_of_zero_bytes_is_an_error_and_no_sample(go, tmp_path):
+    files = bin_files(V2, [cell(1)]) | dict.fromkeys(bin_files(BEADS, []), b"")
+    go(write_files(tmp_path / "in", files), tmp_path / "run")
+    assert [row["sample"] for row in table(tmp_path / "run", "errors").values()] == [BEADS]
+    assert list(samples_of(tmp_path / "run")) == [V2]
+
+
 def test_a_flowcam_run_that_grows(go, tmp_path):
     for particles in (3, 7):
         files = flowcam_files(particles=particles)
