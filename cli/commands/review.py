@@ -48,9 +48,12 @@ def review(
     Example:
       codend review run --examples labelled/
     """
+    import os
     import threading
     import webbrowser
 
+    # Searches have threads of their own, beside which OpenBLAS's spin: ten times slower if busy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from ...review.page.server import serve
 
     def announce(address: str) -> None:

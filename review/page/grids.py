@@ -127,8 +127,6 @@ class Grids:
         if view.queue == "strange":
             return {"Strangest": self.lookalikes.strangest(checked)}
         seeds = self.index.keys_of(self._locate(*view.like))
-        if not len(seeds):
-            raise CodendError("This run has no such image: choose one in another queue.")
         return {"More like this": self.lookalikes.like(seeds, len(checked))}
 
     def _locate(self, *ids: str) -> pa.Table:

@@ -7,13 +7,14 @@ import itertools
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from ...engine.bundle.embedding import embeddings_of
 from ...engine.bundle.reference import embeddings_file
+from ...engine.errors import CodendError
 from ...engine.store.run import Run
 from .embeddings import Embedded, Shortlist, directions, lengths, read_embeddings
 from .index import RowIndex, among
@@ -47,7 +48,7 @@ class Lookalikes:
 
     def __init__(self, run: Run, index: RowIndex) -> None:
         self._index, self._training = index, embeddings_file(run.path / "reference")
-        self._like = lru_cache(4)(self._like)
+        self._like, self._strange = lru_cache(4)(self._like), lru_cache(1)(self._strange)
         self._groupings: dict[int, list[Ranked]] = {}
 
     @property
@@ -67,7 +68,7 @@ class Lookalikes:
         """
         if not (images := self._index.count()):
             return Ranked(keys=checked[:0], distances=np.zeros(0))
-        found = self._strange.images()
+        found = self._strange(None if self.knows_training else images.bit_length()).images()
         found = found[np.arange(len(found.keys)) <= images * _STRANGE_SHARE]
         seen = directions(found.embeddings[among(found.keys, checked)])
         nearest = np.maximum(found.costs, _nearness(seen, found.embeddings, found.keys, np.inf))
@@ -97,14 +98,15 @@ class Lookalikes:
         return sorted(groups, key=lambda own: (own.distances.sum() + 1) / len(own.keys))
 
     def _like(self, seeds: tuple[int, ...], count: int) -> Shortlist:
-        places = self._index.places_of(np.array(seeds))
+        if not (places := self._index.places_of(np.array(seeds, np.int64))):
+            raise CodendError("This run has no such image: choose one in another queue.")
         found = [[*read_embeddings(part, row + 1)][-1][1][-1] for part, row in places]
         centre = directions(directions(np.array(found)).mean(axis=0, keepdims=True))[0]
         return Shortlist(self._index, count, partial(_distance, centre))
 
-    @cached_property
-    def _strange(self) -> Shortlist:
-        if self.knows_training:
+    def _strange(self, doublings: int | None) -> Shortlist:
+        """Against training or, with the run's `doublings`, against its kinds at that size."""
+        if doublings is None:
             training = pq.read_table(self._training)
             # One of each class in turn, among which most images find a near one at once.
             turns = defaultdict(itertools.count)

@@ -86,11 +86,12 @@ function countsWords(counts, run) {
   if (!counts) return ["Counting…", ""];
   const { drawn, answered, advice } = counts;
   if (!drawn) {
+    const start = " If the model is new to this camera, press 7 and name some groups first.";
     return [
       "Correct the counts",
       "Check a few hundred images drawn at random, and codend corrects the counts of the whole " +
-        "run, with intervals. Images that you pick out in the other queues count only as themselves." +
-        (run.embeddings ? " If the model is new to this camera, press 7 and name groups first." : ""),
+        "run, with intervals. Images that you pick out in the other queues count only as " +
+        `themselves.${run.embeddings ? start : ""}`,
     ];
   }
   if (answered < drawn)
@@ -105,8 +106,8 @@ function emptyWords({ query, taxon, taxa }, run) {
   if (isByLook(query) && !run.embeddings) {
     return [
       "This run has no embeddings",
-      "Images are compared by them. Run codend classify ARCHIVE --embeddings -o NEW_RUN, and then " +
-        "codend labels NEW_RUN --add RUN to carry your labels over.",
+      "Images are compared by them. Run codend classify ARCHIVE --embeddings -o NEW_RUN, and " +
+        "then codend labels NEW_RUN --add RUN to carry your labels over.",
     ];
   }
   if (query.queue === "like" && !query.like.length)

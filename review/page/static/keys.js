@@ -14,7 +14,7 @@ const KEYS = [
   ["Esc", "Close the large view, select none, or leave “more like this”", { Escape: "escape" }],
   ["a–z", "Type a class for the selected images, or add a new class", {}],
   ["?", "Mark them as unsure", { "?": "unsure" }],
-  ["Enter", "Confirm all the others, or name them if they are look-alikes, and go on", { Enter: "confirm" }],
+  ["Enter", "Confirm all the others, or name them if look-alikes, and go on", { Enter: "confirm" }],
   ["Ctrl Z", "Undo, even after a restart", { "Ctrl z": "undo" }],
   [".", "Large view, in which keys act on one image", { ".": "large" }],
   ["PgDn PgUp", "Go on without confirming, or go back", { PageDown: "skip", PageUp: "back" }],

@@ -4,15 +4,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from archives import jpeg, write_files
 from paging import give, grid, ids_in
 from scipy.spatial.distance import cdist
 
+from codend.engine import classify
 from codend.engine.bundle.embedding import WIDTH, embedding_column, embeddings_of, quantise
 from codend.engine.sharding import Shard
 from codend.engine.store.parts import list_parts
 from codend.engine.store.tables import Tables
 from codend.kernels import DESCRIPTORS
-from codend.review import Review
+from codend.review import Review, refit
 from codend.review.page import lookalikes
 from codend.review.page.routes import make_app
 
@@ -148,6 +150,22 @@ def test_without_training_embeddings_the_strangest_are_unlike_the_run(embedded, 
     set_embeddings(embedded, dict(zip([*ids, *odd], [*usual, *others], strict=True)))
     assert not client.get("/api/run").json["knows_training"]
     assert set(listed(client, "strange")[:2]) == set(odd)
+
+
+def test_a_refitted_run_shows_its_new_classes_and_knows_what_taught_it(tiny, tmp_path):
+    files = {f"{number}.jpeg": jpeg(number) for number in range(60)}
+    classify(
+        write_files(tmp_path / "archive", files), tmp_path / "run", model=tiny, embeddings=True
+    )
+    first = make_app(Review(tmp_path / "run")).test_client()
+    for shape, name in enumerate(["new", "newer"]):
+        give(first, [f"{number}.jpeg" for number in range(shape, 40, 5)], name)
+    refit(tmp_path / "run", tmp_path / "refitted")
+    client = make_app(Review(tmp_path / "refitted")).test_client()
+    assert "40.jpeg" in ids_in(client, size=60)["new"]
+    assert sum(group["left"] for group in grid(client, "groups")["taxa"]) == 44
+    assert listed(client, "like", like="0.jpeg") == listed(first, "like", like="0.jpeg")
+    assert client.get("/api/run").json["knows_training"] and listed(client, "strange")
 
 
 def test_blank_embeddings_break_nothing(embedded, client):
