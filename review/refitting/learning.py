@@ -70,7 +70,7 @@ def learn(
     kept = () if is_new_site else tuple(base_classes)
     classes = (*kept, *sorted(named - set(kept)))
     if len(classes) < 2:
-        raise CodendError(f"every checked image is {classes[0]}: label some of another class too")
+        raise CodendError(f"every checked image is {min(named)}: label some of another class too")
     origins = np.append(np.arange(len(kept)), np.full(len(classes) - len(kept), -1))
 
     anchors = random.permutation(unseen)[: _MOST_ANCHORS if fits and kept else 0]
@@ -131,7 +131,7 @@ def _cross_validate(fitter: Fitter, targets: np.ndarray, random: np.random.Gener
     folds[np.lexsort([random.random(count), targets.argmax(axis=1)])] = np.arange(count) % _FOLDS
     trials = []
     for variance in _VARIANCES:
-        own, shared = np.zeros((2, *targets.shape), np.float32)
+        own, shared = np.zeros_like(targets), np.zeros_like(targets)
         for fold in range(_FOLDS):
             fit, held = fitter.fit(folds != fold, variance), folds == fold
             own[held], shared[held] = fit.own[:count][held], fit.shared[:count][held]

@@ -1,6 +1,6 @@
 """`codend refit`: learn, relabel, and write a run and a bundle that appear whole or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -147,7 +147,7 @@ def _networks_fit(run: Run) -> bool:
     return estimate_accuracy(run).verdict.fits
 
 
-def _header(run: Run, name: str, record: Refit, classes: list[str], fits: bool) -> dict[str, Any]:
+def _header(run: Run, name: str, record: Refit, classes: Sequence[str], fits: bool) -> dict[str, Any]:
     fingerprint = networks_fingerprint(run)
     own = refit_record(record, fingerprint, classes) | {
         "base_fits": fits,

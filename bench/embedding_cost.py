@@ -1,0 +1,46 @@
+"""What `classify --embeddings` costs in fast mode: whole commands, with and without it in turn.
+
+python -m codend.bench.embedding_cost INPUT [--model BUNDLE] [--images N]
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from .timing import race
+from .whole_run import run_and_watch
+from .workload import lay_out, repeat
+
+_DISTINCT_IMAGES, _IMAGES_A_FOLDER = 2000, 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("input", type=Path)
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--images", type=int, default=40_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    images, sizes = arguments.images, {}
+
+    def trial(archive: Path, embeddings: bool) -> float:
+        options = {"model": arguments.model, "mode": "fast", "embeddings": embeddings}
+        with TemporaryDirectory() as run:
+            seconds = run_and_watch(archive, Path(run), options).seconds
+            sizes[embeddings] = sum(part.stat().st_size for part in Path(run).glob("predictions/*"))
+        return images / seconds
+
+    with TemporaryDirectory() as scratch:
+        paths = lay_out(arguments.input, _DISTINCT_IMAGES, Path(scratch, "images"))
+        archive = repeat(paths, images, Path(scratch, "archive"), _IMAGES_A_FOLDER)
+        trials = {"without": partial(trial, archive, False), "with": partial(trial, archive, True)}
+        rates = race(trials, arguments.repeats)
+    for name, rate in rates.items():
+        print(f"{name}: {rate.median:,.0f} images/s ({rate.low:,.0f} to {rate.high:,.0f})")
+    loss = 1 - rates["with"].median / rates["without"].median
+    print(f"cost: {loss:.1%} of the rate, {(sizes[True] - sizes[False]) / images:.1f} bytes a row")
+
+
+if __name__ == "__main__":
+    main()
