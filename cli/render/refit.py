@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def print_gain(gain: "Gain", run: Path, bundle: Path | None) -> None:
     of = "the whole run, by its draws" if gain.weighted else "the checked images"
-    accuracy = f"{gain.after:.1%}" if gain.new_site else f"{gain.before:.1%} to {gain.after:.1%}"
+    accuracy = f"{gain.before:.1%} to {gain.after:.1%}"
     outcome = "The model's own answers stand: the labels show no clear gain."
     if gain.adopted:
         outcome = "Refitted to these classes alone." if gain.new_site else "Refitted."
@@ -25,8 +25,8 @@ def print_gain(gain: "Gain", run: Path, bundle: Path | None) -> None:
         [
             ("Outcome", f"{outcome} Learnt from {many(gain.labels, 'checked label')}."),
             ("Accuracy", f"{accuracy}, cross-validated, on {of}"),
-            ("", None if gain.new_site else f"{gain.mended:,} mended, {gain.spoilt:,} spoilt"),
-            ("", None if gain.weighted or gain.covered >= 0.95 else caveat),
+            ("", f"{gain.mended:,} mended, {gain.spoilt:,} spoilt"),
+            ("", None if gain.weighted or gain.spans_run else caveat),
             ("New classes", format_cell(", ".join(gain.new_classes)) or None),
             ("Run", f"{run}: {gain.changed:,} of {many(gain.images, 'label')} changed"),
             ("Bundle", bundle),

@@ -85,7 +85,7 @@ class Strategy:
 class Refit:
     """The answer comes from the head in `refit.npz`, which has this `digest` and its own `classes`.
 
-    It reads the embeddings of one `mode`. At a `new_site` it has none of the networks' classes.
+    It reads the embeddings of one `mode`. At a `new_site` the networks did not fit.
     """
 
     classes: tuple[str, ...]

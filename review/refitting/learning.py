@@ -16,45 +16,35 @@ from ...engine.errors import CodendError
 from ...engine.inference.logistic import fit_logistic
 from ...engine.inference.refitted import Refitted, priors_of, reordered, signals
 from ...engine.store.relabelling import base_answers
+from .coverage import Coverage
 from .heads import Fitter
-from .space import fit_space, neighbours
+from .space import fit_space
 
 _VARIANCES = (20.0, 300.0)
 _GAINS = np.geomspace(0.2, 2, 21).tolist()
 _FOLDS = 10
-# Among so many of an image's neighbours, a random sample would have this many labels. With one or
-# none, which it has 3 times in 1,000, nobody has looked at such images.
-_EXPECTED_LABELS = 8
 _MOST_ANCHORS = 400
-_FAIRLY_COVERED = 0.95
 _BY_CONFIDENCE = np.array([0.0, 1.0, 0.0, 0.0])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Learnt:
-    """For each checked row: `logits` from a head that had not seen it, and whether that head and
-    the networks are right. `covered` is the share of the run that is like some checked image."""
+    """For each checked row: `logits` from a head that had not seen it, and whether the networks
+    and that head are right. A new site has only the classes that its labels name."""
 
     model: Refitted
     classes: tuple[str, ...]
+    is_new_site: bool
+    coverage: Coverage
     logits: np.ndarray
     right_before: np.ndarray
     right_after: np.ndarray
-    covered: float
-
-    @property
-    def is_new_site(self) -> bool:
-        return bool((self.model.origins < 0).all())
-
-    @property
-    def is_fair(self) -> bool:
-        return self.covered >= _FAIRLY_COVERED
 
 
 def learn(
     checked: pa.Table, labels: pa.Array, others: pa.Table, base_classes: Sequence[str], fits: bool
 ) -> Learnt:
-    """`others` are a sample of the unchecked rows, and `fits` says if the networks suit them.
+    """`others` are a sample of the unchecked rows, and `fits` is the verdict on the networks.
 
     Where nobody has looked, their answers are anchors: or else the labels of one class, or only of
     errors, would teach that the networks are always wrong.
@@ -63,55 +53,46 @@ def learn(
     rows = pa.concat_tables([checked, others])
     space = fit_space(rows)
     points, (base, base_chance) = space.points(rows), base_answers(rows)
-    unseen = count + np.flatnonzero(_is_unseen(points, count))
-    covered = 1 - len(unseen) / max(len(others), 1)
-    named = set(labels.to_pylist())
-    is_new_site = named.isdisjoint(base_classes) and (not fits or covered > 0.5)
-    kept = () if is_new_site else tuple(base_classes)
-    classes = (*kept, *sorted(named - set(kept)))
-    if len(classes) < 2:
-        raise CodendError(f"every checked image is {min(named)}: label some of another class too")
-    origins = np.append(np.arange(len(kept)), np.full(len(classes) - len(kept), -1))
+    coverage, known = Coverage.of(points, count), indices_of(labels, base_classes)
+    right_before = base[:count].argmax(axis=1) == known
+    is_misfit = not fits and right_before.mean() < 0.5
+    is_new_site = bool(is_misfit or (coverage.is_fair and (known < 0).all()))
+    classes = _classes(labels, () if is_new_site else base_classes)
+    origins = indices_of(pa.array(classes), base_classes)
 
-    anchors = random.permutation(unseen)[: _MOST_ANCHORS if fits and kept else 0]
-    first = np.append(np.arange(count), anchors)
-    order = np.append(first, np.setdiff1d(np.arange(len(rows)), first))
-    before = reordered(base[first] / base[first].sum(axis=1, keepdims=True), origins)
-    truth = indices_of(labels, classes)
-    targets = np.vstack([np.eye(len(classes), dtype=np.float32)[truth], before[count:]])
+    anchors = random.permutation(coverage.unseen)[: 0 if is_new_site else _MOST_ANCHORS]
+    anchored = reordered(base[anchors] / base[anchors].sum(axis=1, keepdims=True), origins)
+    truth, taught = indices_of(labels, classes), np.append(np.arange(count), anchors)
+    targets = np.vstack([np.eye(len(classes), dtype=np.float32)[truth], anchored])
+    order = np.append(taught, np.setdiff1d(np.arange(len(rows)), taught))
     fitter = Fitter(points[order], priors_of(base[order], origins), targets, random)
     best = _cross_validate(fitter, targets, random)
-    logits = best.logits
+    right = best.logits.argmax(axis=1) == targets.argmax(axis=1)
 
-    after, earlier = logits.argmax(axis=1), before.argmax(axis=1)
-    right_before, right_after = (earlier[:count] == truth) & bool(kept), after[:count] == truth
-    chance = np.nan_to_num(base_chance.to_numpy(), nan=1)[anchors]
-    upheld = np.minimum(chance, before[count:].max(axis=1)) * (after == earlier)[count:]
     head, chances = None, np.empty(0)
-    if is_new_site or _gains(right_before, right_after):
-        head = fitter.fit(np.ones(len(targets), bool), best.variance).scaled(
-            best.gain, best.sharing
-        )
-    if head and (covered >= _FAIRLY_COVERED or len(anchors)):
-        found = signals(softmax(logits, axis=1), reordered(base[first], origins))
-        chances = fit_logistic(found, np.append(right_after, upheld), guess=_BY_CONFIDENCE)
+    if is_new_site or _gains(right_before, right[:count]):
+        head = fitter.fit(np.ones(len(taught), bool), best.variance).scaled(best.gain, best.sharing)
+    if head and (coverage.is_fair or len(anchors)):
+        # To agree with an anchor is to be right as often as the networks are.
+        worth = np.fmin(base_chance.to_numpy()[anchors], anchored.max(axis=1))
+        found = signals(softmax(best.logits, axis=1), reordered(base[taught], origins))
+        chances = fit_logistic(found, right * np.append(np.ones(count), worth), _BY_CONFIDENCE)
     return Learnt(
         model=Refitted(origins=origins, space=space, head=head, chances=chances),
         classes=classes,
-        logits=logits[:count],
+        is_new_site=is_new_site,
+        coverage=coverage,
+        logits=best.logits[:count],
         right_before=right_before,
-        right_after=right_after,
-        covered=covered,
+        right_after=right[:count],
     )
 
 
-def _is_unseen(points: np.ndarray, checked: int) -> np.ndarray:
-    """For each point after the `checked` ones."""
-    if checked == len(points):
-        return np.zeros(0, bool)
-    count = min(round(_EXPECTED_LABELS * len(points) / checked), len(points) // 4 + 1)
-    labels = (neighbours(points[checked:], points, count) < checked).sum(axis=1)
-    return labels <= (1 if count * checked / len(points) > _EXPECTED_LABELS - 1 else 0)
+def _classes(labels: pa.Array, kept: Sequence[str]) -> tuple[str, ...]:
+    classes = [*kept, *sorted(set(labels.to_pylist()) - set(kept))]
+    if len(classes) < 2:
+        raise CodendError(f"every checked image is {labels[0]}: label some of another class too")
+    return tuple(classes)
 
 
 @dataclass(frozen=True, kw_only=True)

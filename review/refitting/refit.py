@@ -41,7 +41,8 @@ class Gain:
 
     `mended` and `spoilt` count the labels on which the two differ. Unless the new head was
     `adopted`, the networks' answers stand. `covered` is the share of the run that is like some
-    checked image, and `changed` counts the rows whose label is not the old run's.
+    checked image, nearly all if the checking `spans_run`. A `new_site` has only their classes.
+    `changed` counts the rows whose label is not the old run's.
     """
 
     labels: int
@@ -52,6 +53,7 @@ class Gain:
     spoilt: int
     adopted: bool
     covered: float
+    spans_run: bool
     new_classes: list[str]
     new_site: bool
     images: int
@@ -147,7 +149,9 @@ def _networks_fit(run: Run) -> bool:
     return estimate_accuracy(run).verdict.fits
 
 
-def _header(run: Run, name: str, record: Refit, classes: Sequence[str], fits: bool) -> dict[str, Any]:
+def _header(
+    run: Run, name: str, record: Refit, classes: Sequence[str], fits: bool
+) -> dict[str, Any]:
     fingerprint = networks_fingerprint(run)
     own = refit_record(record, fingerprint, classes) | {
         "base_fits": fits,
@@ -177,7 +181,8 @@ def _gain(learnt: Learnt, labels: pa.Table, survey: Survey, images: int, changed
         mended=int((after & ~before).sum()),
         spoilt=int((before & ~after).sum()),
         adopted=learnt.model.head is not None,
-        covered=learnt.covered,
+        covered=learnt.coverage.share,
+        spans_run=learnt.coverage.is_fair,
         new_classes=[name for name, origin in origins if origin < 0],
         new_site=learnt.is_new_site,
         images=images,
