@@ -24,6 +24,7 @@ def print_bundle(bundle: "Bundle") -> None:
     manifest, refit = bundle.manifest, bundle.manifest.refit
     fast = "not calibrated" if manifest.strategy is None else "not for a model with heads"
     ranks = read_taxonomy(bundle.path).ranks if carries_taxonomy(bundle.path) else ()
+    chances = "calibrated" if FILE in manifest.files else "none: confidence stands in"
     print_facts(
         [
             ("Bundle", f"{manifest.name}, at {bundle.path}"),
@@ -35,7 +36,7 @@ def print_bundle(bundle: "Bundle") -> None:
             *([("Input", "the descriptors")] if manifest.is_svm else _networks(manifest)),
             ("Reference", "yes" if "reference/profile.npz" in manifest.files else "none"),
             ("Held out", _HELD_OUT.get(held_out_origin(bundle.path / "reference") or "")),
-            ("Chances", "calibrated" if FILE in manifest.files else "none: confidence stands in"),
+            ("Chances", None if refit else chances),
             *(_calibration(manifest.fast) if manifest.fast else [("Fast mode", fast)]),
             ("Taxonomy", ", ".join(ranks) or None),
             ("Classes", f"{len(bundle.classes)}: {', '.join(bundle.classes)}"),

@@ -20,7 +20,7 @@ from .coverage import Coverage
 from .heads import Fitter
 from .space import fit_space
 
-_VARIANCES = (20.0, 300.0)
+_VARIANCES = (30.0, 1000.0)
 _GAINS = np.geomspace(0.2, 2, 21).tolist()
 _FOLDS = 10
 _MOST_ANCHORS = 400

@@ -24,6 +24,7 @@ from codend.engine.backends.tensorrt_device import TensorRtDevice
 from codend.engine.backends.torch_device import TorchDevice
 from codend.engine.bundle.embedding import WIDTH, embeddings_of, projection
 from codend.engine.bundle.network import build_network
+from codend.engine.bundle.reference import embeddings_file
 from codend.engine.machine import Gpu
 from codend.engine.settings import Settings
 
@@ -139,3 +140,16 @@ def test_a_run_keeps_them_from_every_shard_and_is_never_mixed(
     rows = [np.frombuffer(row["embedding"], np.int8) for row in table(run).values()]
     assert len(rows) == 12
     assert np.median([np.abs(known - row).max(axis=1).min() for row in rows]) <= 1
+
+
+@pytest.mark.parametrize("mode", ["exact", "fast"])
+def test_the_built_in_bundle_holds_those_of_its_own_images(mode):
+    bundle = open_bundle()
+    stored = pq.read_table(embeddings_file(bundle.path / "reference", bundle.embedding_space(mode)))
+    is_held_out = stored["held_out"].is_valid().to_numpy()
+    truth = pq.read_table(bundle.path / "reference/held_out.parquet")["truth"]
+    assert stored["truth"].filter(is_held_out) == truth
+    vectors = embeddings_of(stored).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    nearest = (vectors[is_held_out] @ vectors[~is_held_out].T).argmax(axis=1)
+    assert np.mean(stored["truth"].to_numpy()[~is_held_out][nearest] == truth.to_numpy()) > 0.85
