@@ -29,7 +29,7 @@ class Format(Protocol):
 
 def check_settings(name: str, format: type[Format], given: Iterable[str]) -> None:
     flags = signature(format).parameters
-    if unused := [f"--{flag}" for flag in given if flag not in flags]:
+    if unused := [f"--{flag.replace('_', '-')}" for flag in given if flag not in flags]:
         raise CodendError(f"--to {name} has no use for {', '.join(unused)}: leave it out")
     required = [flag for flag, parameter in flags.items() if parameter.default is parameter.empty]
     if missing := [f"--{flag}" for flag in required if flag not in given]:

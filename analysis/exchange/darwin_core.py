@@ -4,29 +4,25 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from ...engine.errors import CodendError
 from ...engine.store.run import Run
-from ...engine.tables import fold, read_table
+from ..counts.measures import MAX_UNSIZED
 from ..inputs.checked_images import CheckedImages, with_checked
-from ..inputs.database import Database, Relation, connect, first_column
-from ..inputs.periods import day_of, utc
-from ..inputs.predictions import listed
-from ..inputs.sampling_effort import read_samples, sampled_periods
-from ..inputs.stray_times import StrayTime, read_dates
+from ..inputs.database import Database, Relation, connect
+from ..inputs.sampling_effort import read_samples
+from ..inputs.stray_times import read_dates
 from ..saving import check_output
 from .contract import Written
-from .darwin_core_archive import Dataset, write_archive
+from .darwin_core_archive import Dataset, find_licence, write_archive
+from .darwin_core_events import Place, read_events, without_wrong_times
+from .taxa import Taxa, read_taxa
 
 log = logging.getLogger(__name__)
 
-_TAXA = [
-    ("class", "label"),
-    ("scientificname", "scientific_name", "taxon"),
-    ("scientificnameid", "scientific_name_id", "lsid"),
-]
 _NERC = "http://vocab.nerc.ac.uk/collection"
 
 
@@ -45,7 +41,8 @@ class _Measurement:
             f"""eventID, occurrenceID, '{self.name}' AS measurementType,
                 '{_NERC}/P01/current/{self.code}/' AS measurementTypeID,
                 ({self.value})::TEXT AS measurementValue, '{self.unit}' AS measurementUnit,
-                '{_NERC}/P06/current/{self.unit_code}/' AS measurementUnitID"""
+                '{_NERC}/P06/current/{self.unit_code}/' AS measurementUnitID,
+                coalesce(occurrenceID, eventID) || ':{self.code}' AS measurementID"""
         )
 
 
@@ -58,133 +55,171 @@ _COUNT = _Measurement(
 _ABUNDANCE = _Measurement(
     name="abundance",
     code="SDBIOL01",
-    value="images / volume_ml",
+    value="if(is_searched, images / volume_ml, NULL)",
     unit="per millilitre",
     unit_code="UCML",
 )
+# Cubic micrometres a millilitre, over 1000.
+_BIOVOLUME = _Measurement(
+    name="biovolume",
+    code="CVOLUKNB",
+    value="if(is_searched, biovolume_px * pixel_um ** 3 / volume_ml / 1000, NULL)",
+    unit="cubic millimetres per cubic metre",
+    unit_code="CMCM",
+)
+_MILLILITRES = {"cubic metre": 1e6, "litre": 1e3, "millilitre": 1}
 
 
 @dataclass(frozen=True)
 class DarwinCore:
-    """`taxa` is a table of class, scientificName and scientificNameID."""
+    """`taxa` is a table of class, scientificName, scientificNameID and, if known, kingdom.
+
+    `latitude`, `longitude`, `depth` and `country` stand in where a sample has none of its own.
+    """
 
     taxa: str | Path
-    latitude: float
-    longitude: float
+    latitude: float | None = None
+    longitude: float | None = None
     volumes: str | Path | None = None
     title: str = "Plankton counted in images by an automatic classifier"
     creator: str = "Unknown"
+    licence: str | None = None
+    protocol: str | None = None
+    depth: float | None = None
+    country: str | None = None
+    samples: str | Path | None = None
+    pixel_size: float | None = None
+    timezone: str | None = None
 
     def write(self, run: Run, path: Path) -> Written:
         check_output(path, ".zip")
-        if not (abs(self.latitude) <= 90 and abs(self.longitude) <= 180):
-            raise CodendError("latitude must be within 90 degrees of 0, and longitude within 180")
-        if not all(text.strip() and text.isprintable() for text in (self.title, self.creator)):
-            raise CodendError("the title and the creator must each be one line of text")
+        place = Place(self.latitude, self.longitude, self.depth, self.country)
+        texts = (text for text in (self.title, self.creator, self.protocol) if text is not None)
+        if not all(text.strip() and text.isprintable() for text in texts):
+            raise CodendError("the title, creator and protocol must each be one line of text")
+        licence = None if self.licence is None else find_licence(self.licence)
         checked = CheckedImages(run)
         sure = checked.sure()
-        taxa = _read_taxa(Path(self.taxa), checked.classes(sure))
+        taxa = read_taxa(Path(self.taxa), checked.classes(sure))
         with connect() as database:
-            images = with_checked(database, database.read(run), sure)
-            samples = database.read(run, "samples")
             strays = read_dates(database, run).strays
-            tallies = _tally(database, _without_wrong_times(images, strays))
-            events = self._events(database, run, tallies, _without_wrong_times(samples, strays))
-            dates = events.aggregate("min(eventDate)[:10], max(eventDate[-20:])[:10]")
-            ((first, last),) = dates.fetchall()
-            if first is None:
-                raise CodendError(f"no sample of {run.path} has a time, which Darwin Core needs")
+            samples = read_samples(
+                database,
+                run,
+                self.volumes,
+                without_wrong_times(database.read(run, "samples", every_column=True), strays),
+                table=self.samples,
+                pixel_size=self.pixel_size,
+                timezone=self.timezone,
+            )
+            samples.warn_of_losses()
+            images = with_checked(database, database.read(run, every_column=True), sure)
+            tallies = _tally(
+                database, samples.retimed(database, without_wrong_times(images, strays))
+            )
+            events = self._described(database, read_events(database, samples, tallies, place))
+            occurrences = _occurrences(database, run, events, taxa, tallies)
             dataset = Dataset(
                 title=self.title,
                 creator=self.creator,
+                licence=licence,
                 run=run.header,
-                latitude=self.latitude,
-                longitude=self.longitude,
-                first=first,
-                last=last,
+                **_coverage(events),
+                checked=occurrences.aggregate("sum(checked)").fetchall()[0][0] or 0,
             )
-            occurrences = _occurrences(database, events, taxa, tallies)
             write_archive(path, dataset, _files(events, occurrences))
+            if not licence:
+                log.warning("GBIF takes no data without a licence: choose one with --licence")
             return Written(path=path, count=len(occurrences), unit="occurrences")
 
-    def _events(
-        self, database: Database, run: Run, tallies: Relation, stored_samples: Relation
-    ) -> Relation:
-        """The samples that have a time and were read to their end, and so can show an absence."""
-        samples = read_samples(database, run, self.volumes, stored=stored_samples)
-        samples.warn_of_losses()
-        spans = tallies.aggregate("sample AS key, sample, min(first) AS first, max(last) AS last")
-        spans = database.store(spans)
-        begun = "coalesce(start, first)"
-        end = f"if(epoch(last) - epoch({begun}) > 86400, '/' || {_iso('last')}, '')"
-        events = database.query(
-            f"""SELECT period AS eventID, periods.volume_ml, key IS NOT NULL AS has_images,
-                       {_iso(begun)} || {end} AS eventDate, decimalLatitude, decimalLongitude
-                FROM periods CROSS JOIN place
-                LEFT JOIN samples ON period = samples.sample LEFT JOIN spans ON period = key
-                WHERE sampled AND period NOT IN (FROM cut_short)""",
-            periods=sampled_periods(database, samples, spans, "sample"),
-            place=pa.table(
-                {
-                    "decimalLatitude": [float(self.latitude)],
-                    "decimalLongitude": [float(self.longitude)],
-                }
-            ),
-            samples=samples.rows,
-            spans=spans,
-            cut_short=samples.cut_short,
+    def _described(self, database: Database, events: Relation) -> Relation:
+        """Adds the protocol, and the sample size in the largest unit that every sample fills."""
+        ((least,),) = events.aggregate("min(volume_ml)").fetchall()
+        unit = next((unit for unit, ml in _MILLILITRES.items() if (least or 0) >= ml), "millilitre")
+        return database.query(
+            f"""SELECT events.*, volume_ml / {_MILLILITRES[unit]} AS sampleSizeValue,
+                       if(volume_ml NOT NULL, '{unit}', NULL) AS sampleSizeUnit,
+                       coalesce(protocol, 'Plankton imaging' || coalesce(' by ' || instrument, '')
+                                || ', with automatic classification') AS samplingProtocol
+                FROM events CROSS JOIN given""",
+            events=events,
+            given=pa.table({"protocol": pa.array([self.protocol], pa.string())}),
         )
-        events = database.store(events)
-        undated = events.filter("eventDate IS NULL AND has_images").order("eventID")
-        if names := first_column(undated):
-            log.warning("Samples with no time, or a wrong one, are left out: %s", listed(names))
-        return events.filter("eventDate IS NOT NULL")
-
-
-def _without_wrong_times(rows: Relation, strays: list[StrayTime]) -> Relation:
-    """A faulty clock's time becomes null, or it would publish presences and absences of its day."""
-    wrong = [stray.dates.holds(day_of()) for stray in strays if stray.dates.clock_fault]
-    if not wrong:
-        return rows
-    return rows.select(f"* REPLACE (if({' OR '.join(wrong)}, NULL, time) AS time)")
 
 
 def _tally(database: Database, images: Relation) -> Relation:
-    columns = """sample, label, count(*) AS images, bool_and(checked) AS checked,
-                 min(time) AS first, max(time) AS last"""
+    size = "biovolume_px" if "biovolume_px" in images.columns else "NULL::FLOAT"
+    columns = f"""sample, label, count(*) AS images, sum(checked::INT) AS checked,
+                  count({size}) AS sized, sum({size}) AS biovolume_px,
+                  min(time) AS first, max(time) AS last"""
     return database.store(images.aggregate(columns))
 
 
 def _occurrences(
-    database: Database, events: Relation, taxa: pa.Table, tallies: Relation
+    database: Database, run: Run, events: Relation, taxa: Taxa, tallies: Relation
 ) -> Relation:
-    return database.query(
-        """SELECT events.*, scientificName, scientificNameID, coalesce(sum(images), 0) AS images,
-                  eventID || ':' || scientificName AS occurrenceID, bool_and(checked) AS checked
-           FROM events CROSS JOIN taxa
-           LEFT JOIN tallies ON sample = eventID AND label = class GROUP BY ALL""",
+    """A taxon `is_searched` if the model can name it, or a person has checked the whole sample.
+
+    Only then, in a whole sample that holds nothing which belongs to it, is it absent.
+    """
+    counts = database.query(
+        f"""SELECT events.*, scientificName, scientificNameID, kingdom,
+                   eventID || ':' || scientificName AS occurrenceID,
+                   coalesce(sum(tallies.images), 0) AS images, coalesce(sum(checked), 0) AS checked,
+                   bool_or(class IN (FROM known) OR is_checked IS NOT false) AS is_searched,
+                   CASE WHEN sum(tallies.images) IS NULL THEN 0
+                        WHEN sum(sized) >= {1 - MAX_UNSIZED} * sum(tallies.images)
+                        THEN sum(biovolume_px) / sum(sized) * sum(tallies.images)
+                   END AS biovolume_px
+            FROM events CROSS JOIN taxa
+            LEFT JOIN tallies ON sample = eventID AND label = class GROUP BY ALL""",
         events=events,
-        taxa=taxa,
+        taxa=taxa.classes,
         tallies=tallies,
+        known=pa.table({"class": run.classes}),
     )
+    seen = database.query(
+        """SELECT DISTINCT sample AS eventID, scientificName, true AS is_seen
+           FROM tallies JOIN belongs ON label = class""",
+        tallies=tallies,
+        belongs=taxa.within,
+    )
+    occurrences = database.query(
+        """FROM counts LEFT JOIN seen USING (eventID, scientificName)
+           WHERE images > 0 OR (is_whole AND is_searched AND is_seen IS NULL)""",
+        counts=counts,
+        seen=seen,
+    )
+    return database.store(occurrences)
 
 
-def _iso(time: str) -> str:
-    return f"strftime({utc(time)}, '%Y-%m-%dT%H:%M:%SZ')"
+def _coverage(events: Relation) -> dict[str, Any]:
+    columns = """min(eventDate)[:10] AS first, max(eventDate[-20:])[:10] AS last,
+                 min(decimalLatitude) AS south, max(decimalLatitude) AS north,
+                 min(decimalLongitude) AS west, max(decimalLongitude) AS east"""
+    return events.aggregate(columns).to_arrow_table().to_pylist()[0]
 
 
 def _files(events: Relation, occurrences: Relation) -> Iterator[tuple[str, pa.RecordBatchReader]]:
     where_and_when = "eventDate, decimalLatitude, decimalLongitude"
-    event_rows = events.select(f"eventID, {where_and_when}, 'EPSG:4326' AS geodeticDatum")
+    event_rows = events.select(
+        f"""eventID, {where_and_when}, 'EPSG:4326' AS geodeticDatum, countryCode,
+            minimumDepthInMeters, maximumDepthInMeters, samplingProtocol, sampleSizeValue,
+            sampleSizeUnit, if(is_whole, NULL, 'Some images were not classified') AS eventRemarks"""
+    )
+    is_validated = "if(images > 0, checked = images, is_checked)"
     occurrence_rows = occurrences.select(
         f"""eventID, occurrenceID, {where_and_when}, scientificName, scientificNameID,
             if(images > 0, 'present', 'absent') AS occurrenceStatus,
             'MachineObservation' AS basisOfRecord,
-            if(checked, 'ValidatedByHuman', 'PredictedByMachine')
-                AS identificationVerificationStatus"""
+            if({is_validated}, 'ValidatedByHuman', 'PredictedByMachine')
+                AS identificationVerificationStatus, kingdom,
+            if(checked > 0, 'Images checked by a person: ' || checked || ' of ' || images, NULL)
+                AS identificationRemarks"""
     )
-    volumes = _VOLUME.of(events.select("*, NULL::TEXT AS occurrenceID"))
-    measurements = volumes.union(_COUNT.of(occurrences)).union(_ABUNDANCE.of(occurrences))
+    measurements = _VOLUME.of(events.select("*, NULL::TEXT AS occurrenceID"))
+    for measurement in (_COUNT, _ABUNDANCE, _BIOVOLUME):
+        measurements = measurements.union(measurement.of(occurrences))
     files = {
         "event": event_rows.order("eventDate, eventID"),
         "occurrence": occurrence_rows.order("eventDate, occurrenceID"),
@@ -194,29 +229,3 @@ def _files(events: Relation, occurrences: Relation) -> Iterator[tuple[str, pa.Re
     }
     for name, rows in files.items():  # one at a time: a connection streams one result
         yield name, rows.to_arrow_reader(8192)
-
-
-def _read_taxa(path: Path, classes: tuple[str, ...]) -> pa.Table:
-    table, spelling = read_table(path, _TAXA), {fold(name): name for name in classes}
-    taxa: dict[str, str] = {}
-    ids: dict[str, str] = {}
-    unknown = []
-    for label, name, id in zip(*(table[names[0]].to_pylist() for names in _TAXA), strict=True):
-        label = label if label in classes else spelling.get(fold(label), label)
-        name = " ".join(name.split())
-        if not name:
-            continue
-        if label not in classes:
-            unknown.append(label)
-        elif not id:
-            raise CodendError(f"{path} gives {name} no scientificNameID: fill in its WoRMS LSID")
-        elif taxa.setdefault(label, name) != name:
-            raise CodendError(f"{path} gives the class {label} two taxa: keep one")
-        elif ids.setdefault(name, id) != id:
-            raise CodendError(f"{path} gives {name} two ids: keep one")
-    if not taxa:
-        raise CodendError(f"{path} names none of the run's classes, such as {listed(classes)}")
-    if unknown:
-        log.warning("%s names classes that the model lacks: %s", path, listed(unknown))
-    columns = [list(taxa), list(taxa.values()), [ids[name] for name in taxa.values()]]
-    return pa.table(columns, ["class", "scientificName", "scientificNameID"])

@@ -1,5 +1,6 @@
 """The zip around Darwin Core's tables: `meta.xml` describes the columns, `eml.xml` the data."""
 
+import re
 import uuid
 import zipfile
 from collections.abc import Iterable
@@ -12,10 +13,12 @@ import jinja2
 import pyarrow as pa
 import pyarrow.csv as csv
 
+from ...engine.errors import CodendError
 from ...engine.files import atomic
 from ..saving import defused
 
 _DWC, _OBIS = "http://rs.tdwg.org/dwc/terms/", "http://rs.iobis.org/obis/terms/"
+_COMMONS = "http://creativecommons.org"
 _ROW_TYPES = {
     "event": f"{_DWC}Event",
     "occurrence": f"{_DWC}Occurrence",
@@ -30,14 +33,50 @@ _TEMPLATES = jinja2.Environment(
 
 
 @dataclass(frozen=True)
+class Licence:
+    title: str
+    url: str
+
+
+# All that GBIF and OBIS accept.
+_LICENCES = {
+    "CC0": Licence("Public Domain (CC0 1.0)", f"{_COMMONS}/publicdomain/zero/1.0/legalcode"),
+    "CC-BY": Licence(
+        "Creative Commons Attribution (CC-BY) 4.0 License", f"{_COMMONS}/licenses/by/4.0/legalcode"
+    ),
+    "CC-BY-NC": Licence(
+        "Creative Commons Attribution Non Commercial (CC-BY-NC) 4.0 License",
+        f"{_COMMONS}/licenses/by-nc/4.0/legalcode",
+    ),
+}
+
+
+def find_licence(given: str) -> Licence:
+    """By its name, with or without the version, or by its address."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"^https?|legalcode$|[\W_]", "", text.strip().lower())
+
+    for name, licence in _LICENCES.items():
+        version = licence.url.split("/")[-2]
+        if bare(given) in map(bare, (name, name + version, licence.url)):
+            return licence
+    raise CodendError(f"GBIF and OBIS take only the licences {', '.join(_LICENCES)}, not {given}")
+
+
+@dataclass(frozen=True)
 class Dataset:
-    """`run` is the run's header. `first` and `last` are ISO dates."""
+    """`run` is the run's header. `first` and `last` are ISO dates, and `checked` counts images."""
 
     title: str
     creator: str
     run: dict[str, Any]
-    latitude: float
-    longitude: float
+    licence: Licence | None
+    checked: int
+    south: float
+    north: float
+    west: float
+    east: float
     first: str
     last: str
 

@@ -1,7 +1,8 @@
 """EcoTaxa: a table alone, or a zip or folder of a table and its images, to import.
 
 EcoTaxa reads Latin-1 unless a table starts with UTF-8's byte-order mark, and takes row 2 for the
-columns' types. An update overwrites what people have validated, so those objects are left out.
+columns' types. An update overwrites a person's `validated` or `dubious`, so those objects are left
+out. Where a row has a category's id, EcoTaxa takes that and not the name, which two taxa may share.
 """
 
 import csv
@@ -10,12 +11,12 @@ import posixpath
 import re
 import tempfile
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -27,7 +28,7 @@ from ...engine.buckets.urls import place_of
 from ...engine.errors import CodendError
 from ...engine.files import atomic, atomic_folder
 from ...engine.images.measuring import Content
-from ...engine.labels.labelled_images import validated_in
+from ...engine.labels.labelled_images import rows_in, validated_in
 from ...engine.scratch import scratch_database
 from ...engine.sources.contract import Entry, Source
 from ...engine.sources.ecotaxa import INSTRUMENT, Object, objects_in
@@ -38,13 +39,16 @@ from ...engine.store.checked import UNSURE
 from ...engine.store.retrieval import COLUMNS, fetch
 from ...engine.store.run import Run
 from ...engine.store.tables import PART_ROWS
-from ...engine.tables import defuse
+from ...engine.tables import defuse, fold
+from ...kernels.columns import SIZES
 from ..inputs.checked_images import CheckedImages
 from ..inputs.columns import batches_of
+from ..inputs.predictions import listed
 from ..saving import check_output
 from .answers import doubtful_ids, pending_ids
 from .contract import Written
 from .image_files import image_file
+from .taxa import read_category_ids
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +62,10 @@ _UPDATE = {
 }
 _IMPORT = _UPDATE | {"object_date": "[t]", "object_time": "[t]", "sample_id": "[t]"}
 _LONGEST = 250
-_CREATE_PENDING = """CREATE TABLE pending
-    (id TEXT PRIMARY KEY, label TEXT, confidence REAL, status TEXT) WITHOUT ROWID"""
-_FIND_PENDING = "SELECT label, confidence, status FROM pending WHERE id = ?"
+_CATEGORY, _CATEGORY_ID = "object_annotation_category", "object_annotation_category_id"
+_CREATE_PENDING = f"""CREATE TABLE pending (id TEXT PRIMARY KEY, label TEXT, confidence REAL,
+    {", ".join(SIZES)}, status TEXT DEFAULT 'predicted') WITHOUT ROWID"""
+_FIND_PENDING = f"SELECT label, confidence, status, {', '.join(SIZES)} FROM pending WHERE id = ?"
 _CHECK_PENDING = f"""UPDATE pending SET label = iif(?2 = '{UNSURE}', label, ?2),
     status = iif(?2 = '{UNSURE}', 'dubious', 'validated') WHERE id = ?1"""
 _DROP_PENDING = "DELETE FROM pending WHERE id = ?"
@@ -71,15 +76,17 @@ SaveImage = Callable[[str, bytes], object]
 
 @dataclass(frozen=True)
 class EcoTaxa:
-    """`validated` is a recent export, whose validated objects are left out as the inputs' are.
+    """`validated` is a recent export, which tells what people have done since the inputs.
 
     `drawn` keeps only the drawn images that have no answer, and `doubtful` only so many of the
-    least sure.
+    least sure. `taxa` is a table of class and category_id. `sizes` adds free columns.
     """
 
     validated: str | Path | None = None
     drawn: bool = False
     doubtful: int | None = None
+    taxa: str | Path | None = None
+    sizes: bool = False
 
     def write(self, run: Run, path: Path) -> Written:
         if self.drawn and self.doubtful is not None:
@@ -117,9 +124,14 @@ class EcoTaxa:
             closing(scratch_database(_CREATE_PENDING)) as pending,
             path.open("w", encoding="utf-8-sig", newline="") as file,
         ):
-            self._note_answers(pending, checked, only, from_ecotaxa)
+            self._note_answers(pending, checked, only)
+            if not save_image:
+                pending.executemany(_DROP_PENDING, zip(_taken_as_unsure(checked)))
+            ids = self._category_ids(checked, self._spare_people(pending, run, from_ecotaxa))
+            added = [_CATEGORY_ID] if ids else []
+            added += [f"object_codend_{name}" for name in SIZES if self.sizes]
             table, count = csv.writer(file, delimiter="\t", lineterminator="\n"), 0
-            table.writerows([columns, columns.values()])
+            table.writerows([[*columns, *added], [*columns.values(), *["[f]"] * len(added)]])
             if save_image:
                 found = _with_images(run, only, pending)
             else:
@@ -131,28 +143,69 @@ class EcoTaxa:
                     continue
                 image = _copy(content, count, save_image) if save_image else _name_of(entry)
                 if image:
-                    table.writerow(_row(entry, image, *answer)[: len(columns)])
+                    label, confidence, status, *sizes = answer
+                    row = _row(entry, image, label, confidence, status)[: len(columns)]
+                    row += [ids.get(label, "")] if ids else []
+                    row += [f"{size:.7g}" if size else "" for size in sizes if self.sizes]
+                    table.writerow(row)
                     count += pending.execute(_DROP_PENDING, (entry.id,)).rowcount
             (lost,) = pending.execute("SELECT count(*) FROM pending").fetchone()
         if lost:
             log.warning("%s images can no longer be read, and are left out", f"{lost:,}")
         return count
 
-    def _note_answers(
-        self, pending: Connection, checked: CheckedImages, only: Ids, from_ecotaxa: bool
-    ) -> None:
-        """Note the answers to write: all but those for objects that people have validated."""
-        run, labels = checked.run, checked.labels().select(["id", "label"]).to_pydict()
-        for rows in _batches(run, ["id", "label", "confidence"], only):
-            values = zip(*rows.to_pydict().values(), strict=True)
-            pending.executemany("INSERT INTO pending VALUES (?, ?, ?, 'predicted')", values)
+    def _note_answers(self, pending: Connection, checked: CheckedImages, only: Ids) -> None:
+        columns = ["id", "label", "confidence", *(SIZES if self.sizes else ())]
+        insert = f"INSERT INTO pending ({', '.join(columns)}) VALUES (?{', ?' * len(columns[1:])})"
+        for rows in _batches(checked.run, columns, only):
+            pending.executemany(insert, zip(*rows.to_pydict().values(), strict=True))
+        labels = checked.labels().select(["id", "label"]).to_pydict()
         pending.executemany(_CHECK_PENDING, zip(*labels.values(), strict=True))
-        validated = chain(
-            (image.id for image in validated_in(Path(self.validated))) if self.validated else (),
-            (o.id for o in objects_in(_sources(run)) if o.validated) if from_ecotaxa else (),
-        )
-        if (dropped := pending.executemany(_DROP_PENDING, zip(validated)).rowcount) > 0:
-            log.info("%s validated objects are left out, and stay as they are", f"{dropped:,}")
+
+    def _spare_people(
+        self, pending: Connection, run: Run, from_ecotaxa: bool
+    ) -> dict[str, set[str]]:
+        """Drop the objects that a person has judged. Gives the ids met for each category's name."""
+        categories: dict[str, set[str]] = defaultdict(set)
+        dropped = 0
+        for id, is_judged, name, number in self._annotations(run, from_ecotaxa):
+            if is_judged:
+                dropped += pending.execute(_DROP_PENDING, (id,)).rowcount
+            if number.isdigit():
+                categories[name].add(number)
+        if dropped:
+            log.info("%s validated or dubious objects are left as they are", f"{dropped:,}")
+        return categories
+
+    def _annotations(self, run: Run, from_ecotaxa: bool) -> Iterator[tuple[str, bool, str, str]]:
+        if self.validated:
+            next(validated_in(Path(self.validated)), None)  # refuses what is no export
+            for row in rows_in(Path(self.validated)):
+                is_judged = bool(row.validated) or row.is_dubious
+                yield row.id, is_judged, row.text(_CATEGORY), row.text(_CATEGORY_ID)
+        for one in objects_in(_sources(run)) if from_ecotaxa else ():
+            yield one.id, bool(one.validated) or one.is_dubious, one.category, one.category_id
+
+    def _category_ids(self, checked: CheckedImages, met: dict[str, set[str]]) -> dict[str, str]:
+        """By class: from the user's table, or else from the one category of that name."""
+        classes = checked.classes(checked.sure())
+        given = read_category_ids(Path(self.taxa), classes) if self.taxa else {}
+        found = {
+            label: {id for name, ids in met.items() if fold(name) == fold(label) for id in ids}
+            for label in classes
+            if label not in given
+        }
+        if shared := [label for label, ids in found.items() if len(ids) > 1]:
+            log.warning("Several categories are named %s: give the id in --taxa", listed(shared))
+        return {label: min(ids) for label, ids in found.items() if len(ids) == 1} | given
+
+
+def _taken_as_unsure(checked: CheckedImages) -> set[str]:
+    """EcoTaxa's dubious objects come in so, without the category that the person gave them."""
+    history = checked.store.history()
+    added = history.filter((pc.field("how") == "added") & (pc.field("label") == UNSURE))
+    unsure = checked.labels().filter(pc.field("label") == UNSURE)
+    return {*added["id"].to_pylist()} & {*unsure["id"].to_pylist()}
 
 
 def _stored(run: Run, only: Ids) -> Iterator[Entry]:

@@ -8,16 +8,21 @@
     <pubDate>{{ today }}</pubDate>
     <language>eng</language>
     <abstract>
-      <para>Counts of images by sample and taxon, as classified by the model {{ run.model.name }} in codend's {{ run.mode }} mode. No person has verified the identifications.</para>
+      <para>Counts of images by sample and taxon, as classified by the model {{ run.model.name }} in codend's {{ run.mode }} mode. {{ "People have checked %d of the identifications." % checked if checked else "No person has verified the identifications." }}</para>
     </abstract>
+{% if licence %}
+    <intellectualRights>
+      <para>This work is licensed under a <ulink url="{{ licence.url }}"><citetitle>{{ licence.title }}</citetitle></ulink>.</para>
+    </intellectualRights>
+{% endif %}
     <coverage>
       <geographicCoverage>
-        <geographicDescription>The instrument's position</geographicDescription>
+        <geographicDescription>The positions of the samples</geographicDescription>
         <boundingCoordinates>
-          <westBoundingCoordinate>{{ "%.6f" % longitude }}</westBoundingCoordinate>
-          <eastBoundingCoordinate>{{ "%.6f" % longitude }}</eastBoundingCoordinate>
-          <northBoundingCoordinate>{{ "%.6f" % latitude }}</northBoundingCoordinate>
-          <southBoundingCoordinate>{{ "%.6f" % latitude }}</southBoundingCoordinate>
+          <westBoundingCoordinate>{{ "%.6f" % west }}</westBoundingCoordinate>
+          <eastBoundingCoordinate>{{ "%.6f" % east }}</eastBoundingCoordinate>
+          <northBoundingCoordinate>{{ "%.6f" % north }}</northBoundingCoordinate>
+          <southBoundingCoordinate>{{ "%.6f" % south }}</southBoundingCoordinate>
         </boundingCoordinates>
       </geographicCoverage>
       <temporalCoverage>

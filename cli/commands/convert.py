@@ -30,7 +30,8 @@ from ..render.console import print_json
     "--validated",
     type=general.PATH,
     metavar="EXPORT",
-    help="ecotaxa: a recent export of the project, whose validated objects are left out.",
+    help="ecotaxa: a recent export of the project, whose validated and dubious "
+    "objects are left out.",
 )
 @click.option(
     "--drawn", is_flag=True, default=None, help="ecotaxa: only the drawn images with no answer yet."
@@ -38,17 +39,28 @@ from ..render.console import print_json
 @click.option(
     "--doubtful", type=int, metavar="N", help="ecotaxa: only the N least sure unchecked images."
 )
+@click.option("--sizes", is_flag=True, default=None, help="ecotaxa: add the sizes, in pixels.")
 @click.option(
     "--taxa",
     type=general.PATH,
     metavar="TABLE",
-    help="dwc: a table of class, scientificName and scientificNameID.",
+    help="dwc: a table of class, scientificName, scientificNameID and kingdom. "
+    "ecotaxa: of class and category_id.",
 )
-@click.option("--latitude", type=float, metavar="DEGREES", help="dwc: north of the equator.")
-@click.option("--longitude", type=float, metavar="DEGREES", help="dwc: east of Greenwich.")
+@click.option(
+    "--licence", "--license", "licence", help="dwc: CC0, CC-BY or CC-BY-NC. GBIF needs one."
+)
+@click.option("--latitude", type=float, metavar="DEGREES", help="dwc: north, if a sample has none.")
+@click.option("--longitude", type=float, metavar="DEGREES", help="dwc: east, likewise.")
+@click.option("--depth", type=float, metavar="METRES", help="dwc: below the surface, likewise.")
+@click.option("--country", metavar="CODE", help="dwc: two letters, such as CH, likewise.")
+@analysis.samples
+@analysis.pixel_size
+@click.option("--timezone", metavar="ZONE", help="dwc: that of the times in --samples.")
 @analysis.volumes
 @click.option("--title", help="dwc: the data set's title.")
 @click.option("--creator", help="dwc: the organisation that publishes it.")
+@click.option("--protocol", help="dwc: how the samples were taken and imaged.")
 @general.as_json
 def convert(run: Path, output: Path, as_json: bool, **settings: Any) -> None:
     """Write a run in a format that another tool reads.

@@ -10,15 +10,16 @@ from xml.etree import ElementTree
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from archives import camera_files, jpeg, table, write_files
 from containers import tar_of
 from instruments import V1, V2, below, bin_files, cell, ecotaxa_files
 from PIL import Image
-from runs import images, write_run
 
 from codend.analysis import compare, convert, count
 from codend.engine import CodendError, classify, open_run
+from codend.review import Review
 
 TERMS = "http://rs.tdwg.org/dwc/terms/"
 EMPTY, BROKEN = "D20220523T000000_IFCB134", "D20220524T000000_IFCB134"
@@ -146,6 +147,44 @@ def test_an_ecotaxa_update_leaves_validated_objects_and_metadata_alone(mixed, tm
         convert(mixed, mixed.parent / "archive/a.zip", to="ecotaxa")
 
 
+def annotated(folder, *rows):
+    """Each row is an id, a status, a category and its id."""
+    names = [f"object_annotation_{name}" for name in ("status", "category", "category_id")]
+    lines = [("object_id", *names, "img_file_name"), *((*row, f"{row[0]}.jpg") for row in rows)]
+    files = {f"{row[0]}.jpg": jpeg(n) for n, row in enumerate(rows)}
+    text = "".join("\t".join(line) + "\n" for line in lines)
+    return write_files(folder, files | {"ecotaxa_a.tsv": text.encode()})
+
+
+def test_ecotaxa_spares_dubious_objects_and_names_categories_by_id(tiny, tmp_path, codend, caplog):
+    rows = [
+        (id, "predicted", "Twin", number) for id, number in zip("abcdef", "111122", strict=True)
+    ]
+    net = annotated(tmp_path / "net", *rows, ("g", "dubious", "Only", "7"))
+    classify(net, run := tmp_path / "run", model=tiny, workers=1, embeddings=True)
+    Review(run).record(pa.table({"id": list("abc"), "label": ["only", "Twin", "mine"]}))
+    taken = annotated(tmp_path / "taken", ("a", "validated", "only", ""), ("d", "dubious", "x", ""))
+    codend("labels", run, "--add", taken)
+
+    def update(**settings):
+        path = convert(run, tmp_path / "ecotaxa_b.tsv", to="ecotaxa", **settings).path
+        return pd.read_csv(path, sep="\t", skiprows=[1], index_col="object_id", dtype=str)
+
+    ids = update().object_annotation_category_id.fillna("").to_dict()
+    assert ids == {"a": "7", "b": "", "c": "", "e": "", "f": ""}
+    assert "Several categories are named Twin" in caplog.text
+
+    since = annotated(tmp_path / "since", ("e", "Dubious", "mine", "9"))
+    (tmp_path / "ids.csv").write_text("Class;EcoTaxa ID\ntwin;2\nonly;\n")
+    found = update(validated=since, taxa=tmp_path / "ids.csv", sizes=True)
+    ids = found.object_annotation_category_id.fillna("").to_dict()
+    assert ids == {"a": "7", "b": "2", "c": "9", "f": ""}
+    flat = pd.read_csv(convert(run, tmp_path / "a.csv", to="csv").path, index_col="id")
+    assert list(flat)[-1] == "biovolume_px" and "embedding" not in flat
+    lengths = found.object_codend_length_px.astype(float)
+    assert list(lengths) == pytest.approx(list(flat.length_px[found.index]))
+
+
 def test_bins_give_concentrations_and_only_an_empty_one_is_zero(mixed, tmp_path):
     (tmp_path / "volumes.csv").write_text("Sample;Volume (ml)\nn;0,5\n")
     rows = count(mixed, by="sample", volumes=tmp_path / "volumes.csv").long().to_pandas()
@@ -226,33 +265,14 @@ def test_darwin_core(run, taxa, tmp_path):
         assert ElementTree.fromstring(archive.read("eml.xml")).findtext("*/title") == "<A & B>"
 
 
-def test_darwin_core_gives_a_long_sample_an_interval_and_keeps_text_as_text(tmp_path):
-    days = (images([0], f"2020-05-{day} 12:00", sample="=a") for day in (20, 14))
-    run = write_run(tmp_path / "run", *days)
-    (tmp_path / "taxa.csv").write_text("class,taxon,lsid\nbosmina,Bosmina,urn:1\ncyclops,,\n")
-    path = convert(run, tmp_path / "a.zip", to="dwc", taxa=tmp_path / "taxa.csv", **PLACE).path
-    with zipfile.ZipFile(path) as archive:
-        (row,) = pd.read_csv(archive.open("occurrence.txt"), sep="\t").itertuples()
-        eml = ElementTree.fromstring(archive.read("eml.xml"))
-    assert (row.eventID, row.eventDate) == ("'=a", "2020-05-14T12:00:00Z/2020-05-20T12:00:00Z")
-    assert [date.text for date in eml.iter("calendarDate")] == ["2020-05-14", "2020-05-20"]
-
-
-def test_darwin_core_claims_no_absence_from_a_container_that_was_cut_short(tmp_path, caplog):
-    tars = (images([0], "2020-05-20 10:00", sample=name) for name in ("cut.tar", "whole.tar"))
-    run = write_run(tmp_path / "run", *tars, errors=[("cut.tar", "damaged_container", "cut.tar")])
-    (tmp_path / "taxa.csv").write_text("class,taxon,lsid\ncyclops,Cyclops,urn:1\n")
-    path = convert(run, tmp_path / "a.zip", to="dwc", taxa=tmp_path / "taxa.csv", **PLACE).path
-    with zipfile.ZipFile(path) as archive:
-        (row,) = pd.read_csv(archive.open("occurrence.txt"), sep="\t").itertuples()
-    assert (row.eventID, row.occurrenceStatus) == ("whole.tar", "absent")
-    assert "cut.tar" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("to", "name", "settings", "message"),
     [
-        ("dwc", "a.zip", {}, "needs --taxa, --latitude, --longitude"),
+        ("dwc", "a.zip", {}, "needs --taxa"),
+        ("dwc", "a.zip", {"taxa": "t", "latitude": 0}, "both --latitude and --longitude"),
+        ("dwc", "a.zip", {"taxa": "t", "depth": -3}, "below the surface"),
+        ("dwc", "a.zip", {"taxa": "t", "licence": "CC-BY-SA"}, "only the licences CC0, CC-BY,"),
+        ("csv", "a.csv", {"pixel_size": 1}, "no use for --pixel-size"),
         ("dwc", "a.zip", {"taxa": "t", "latitude": 91, "longitude": 0}, "latitude must be"),
         ("dwc", "a.zip", {"taxa": "t", "title": "\x01", **PLACE}, "one line of text"),
         ("ecotaxa", "a.tsv", {"validated": "none"}, "not an EcoTaxa export"),

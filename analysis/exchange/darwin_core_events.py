@@ -1,0 +1,161 @@
+"""Which samples are events, when and where each was taken, and how much of it was looked at."""
+
+import logging
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ...engine.errors import CodendError
+from ...engine.sources import ecotaxa
+from ...engine.store.run import Run
+from ...engine.store.samples import finished_sources
+from ...engine.store.summary import commands_left
+from ..inputs.database import Database, Relation, first_column
+from ..inputs.periods import day_of, utc
+from ..inputs.predictions import listed
+from ..inputs.sampling_effort import Samples, empty_samples
+from ..inputs.stray_times import StrayTime
+
+log = logging.getLogger(__name__)
+
+# Above this share of unreadable images, a concentration would be noticeably low.
+_MOST_UNREAD = 0.01
+
+
+@dataclass(frozen=True)
+class Place:
+    """For the samples that have none of their own."""
+
+    latitude: float | None
+    longitude: float | None
+    depth: float | None
+    country: str | None
+
+    def __post_init__(self) -> None:
+        if (self.latitude is None) != (self.longitude is None):
+            raise CodendError("give both --latitude and --longitude")
+        if not (abs(self.latitude or 0) <= 90 and abs(self.longitude or 0) <= 180):
+            raise CodendError("latitude must be within 90 degrees of 0, and longitude within 180")
+        if not 0 <= (self.depth or 0) <= 11_000:
+            raise CodendError("--depth is in metres below the surface, from 0 to 11000")
+
+
+def without_wrong_times(rows: Relation, strays: list[StrayTime]) -> Relation:
+    """A faulty clock's time becomes null, or it would publish presences and absences of its day."""
+    wrong = [stray.dates.holds(day_of()) for stray in strays if stray.dates.clock_fault]
+    if not wrong:
+        return rows
+    return rows.select(f"* REPLACE (if({' OR '.join(wrong)}, NULL, time) AS time)")
+
+
+def read_events(database: Database, samples: Samples, tallies: Relation, place: Place) -> Relation:
+    """A row for each sample with a time and a position, less those that were cut short.
+
+    `is_whole` if all its images have a label, and `is_checked` if all those are a person's.
+    `volume_ml` is null unless nearly all do.
+    """
+    spans = """sample, sum(images) AS images, sum(checked) AS checked,
+               min(first) AS first, max(last) AS last"""
+    spans = database.store(tallies.aggregate(spans))
+    begun = "coalesce(start, first)"
+    end = f"if(epoch(last) - epoch({begun}) > 86400, '/' || {_iso('last')}, '')"
+    has_position = "samples.latitude NOT NULL AND samples.longitude NOT NULL"
+    events = database.query(
+        f"""SELECT sample AS eventID, {_iso(begun)} || {end} AS eventDate,
+                   if({has_position}, samples.latitude, place.latitude::DOUBLE) AS decimalLatitude,
+                   if({has_position}, samples.longitude, place.longitude::DOUBLE)
+                       AS decimalLongitude,
+                   coalesce(depth_min_m, depth_m, depth_max_m, depth) AS minimumDepthInMeters,
+                   coalesce(depth_max_m, depth_m, depth_min_m, depth) AS maximumDepthInMeters,
+                   upper(coalesce(countries.country, place.country::TEXT)) AS countryCode,
+                   nullif(instrument, '{ecotaxa.INSTRUMENT}') AS instrument, pixel_um,
+                   images NOT NULL AS has_images, images = checked AS is_checked,
+                   unread IS NULL AS is_whole,
+                   if(unread > {_MOST_UNREAD} * images, NULL, volume_ml) AS volume_ml
+            FROM (FROM spans FULL JOIN (SELECT sample FROM empty WHERE sampled) USING (sample))
+            LEFT JOIN samples USING (sample) LEFT JOIN gaps USING (sample)
+            LEFT JOIN countries USING (sample) CROSS JOIN place
+            WHERE sample NOT IN (FROM cut_short) AND (has_images OR is_whole)""",
+        spans=spans,
+        empty=empty_samples(database, samples, spans),
+        samples=samples.rows,
+        gaps=_gaps(database, samples, spans),
+        countries=_countries(samples, place),
+        place=pa.Table.from_pylist([vars(place)]),
+        cut_short=samples.cut_short,
+    )
+    return _publishable(samples.run, database.store(events))
+
+
+def _publishable(run: Run, events: Relation) -> Relation:
+    dated = events.filter("eventDate NOT NULL")
+    placed = dated.filter("decimalLatitude NOT NULL")
+    if not len(dated):
+        raise CodendError(f"no sample of {run.path} has a time, which Darwin Core needs")
+    if not len(placed):
+        raise CodendError(
+            f"no sample of {run.path} has a position: "
+            "give --latitude and --longitude, or each sample's in --samples"
+        )
+    for rows, words in (
+        (
+            events.filter("eventDate IS NULL AND has_images"),
+            "no time, or a wrong one, are left out",
+        ),
+        (dated.filter("decimalLatitude IS NULL"), "no position are left out"),
+        (placed.filter("NOT is_whole"), "images that were not classified show no absence"),
+        (placed.filter("volume_ml IS NULL"), "no volume, or unread images, give no concentration"),
+    ):
+        if names := first_column(rows.select("eventID").order("eventID")):
+            log.warning("Samples with %s: %s", words, listed(names))
+    return placed
+
+
+def _gaps(database: Database, samples: Samples, spans: Relation) -> Relation:
+    """`sample`, and how many of its images are `unread`: infinity where nobody knows."""
+    run, stored = samples.run, database.read(samples.run, "samples")
+    unknown = database.query(
+        """SELECT sample FROM spans ANTI JOIN stored USING (sample) UNION ALL
+           SELECT sample FROM errors WHERE code = 'not_unpacked'""",
+        spans=spans,
+        stored=stored,
+        errors=samples.errors,
+    )
+    if commands_left(run.path, run.header):
+        unfinished = database.query(
+            f"""SELECT sample FROM stored LEFT JOIN done USING (source)
+                WHERE done.source IS NULL OR instrument = '{ecotaxa.INSTRUMENT}'""",
+            stored=stored,
+            done=pa.table({"source": pa.array(finished_sources(run.path), pa.string())}),
+        )
+        unknown = unknown.union(unfinished)
+    unread = samples.errors.select("sample, 1::DOUBLE AS unread")
+    unread = unread.union(unknown.select("sample, 'infinity'::DOUBLE"))
+    # What a table does not name may belong to any sample of its folder or zip.
+    strays = """SELECT DISTINCT stored.sample, if(code = 'damaged_table', 'infinity'::DOUBLE, 0)
+                FROM stored JOIN errors USING (source)
+                WHERE code IN ('damaged_table', 'unnamed_image')"""
+    unread = unread.union(database.query(strays, stored=stored, errors=samples.errors))
+    rows, copies = database.read(run, every_column=True), database.read(run, "copies")
+    if "digest" in rows.columns and len(copies):
+        # An organism is counted once, so the other samples that hold it lack its label.
+        elsewhere = """SELECT copies.sample, 1::DOUBLE FROM copies JOIN images USING (digest)
+                       WHERE copies.sample != images.sample"""
+        unread = unread.union(database.query(elsewhere, copies=copies, images=rows))
+    return unread.aggregate("sample, sum(unread) AS unread")
+
+
+def _countries(samples: Samples, place: Place) -> pa.Table:
+    """Each `sample` that has a `country` in the user's own columns."""
+    own = samples.own
+    column = next((n for n in ("countrycode", "country_code") if n in own.column_names), None)
+    codes = own[column].to_pylist() if column else [None] * len(own)
+    for code in filter(None, (*codes, place.country)):
+        if not (len(code) == 2 and code.isascii() and code.isalpha()):
+            raise CodendError(f"{code!r} is no country code: give its two letters, such as CH")
+    countries = pa.array((code or None for code in codes), pa.string())
+    return pa.table({"sample": own["sample"], "country": countries})
+
+
+def _iso(time: str) -> str:
+    return f"strftime({utc(time)}, '%Y-%m-%dT%H:%M:%SZ')"
