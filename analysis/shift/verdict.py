@@ -130,6 +130,8 @@ def judge(
             "Do not use its labels. Sort some of your images into class folders, then: "
             "codend train FOLDERS -o model"
         )
+        if run.header.get("embeddings"):
+            advice = f"Do not use its labels. Check more images, then codend refit: {review}"
     elif overall.images < MIN_IMAGES:
         headline, advice = "There are too few images to judge.", check
     elif overall.distrust:

@@ -80,21 +80,29 @@ class Head:
 class Refitted:
     """`origins` has each class's number among the networks', or -1.
 
-    With no `head` the networks' answers stand. `chances` weigh the `signals`, or are empty where
-    nothing could calibrate them.
+    With no `head` the networks' answers stand. `chances` weigh the `signals`. At a new site of
+    which only some kinds were checked, `support` weighs `remoteness`, for the chance that an image
+    is of those kinds. Or else it is empty.
     """
 
     origins: np.ndarray
     space: Space
     head: Head | None
     chances: np.ndarray
+    support: np.ndarray
 
-    def answer(self, logits: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Scores, and each label's chance of being right or NaN. `base` are the networks'."""
-        scores = softmax(logits, axis=1)
-        if not self.chances.size:
-            return scores, np.full(len(scores), np.nan)
-        return scores, expit(signals(scores, reordered(base, self.origins)) @ self.chances)
+    def answer(
+        self, points: np.ndarray, base: np.ndarray, given: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Scores, and each label's chance of being right. `base` are the networks' scores. Logits
+        that are `given`, and not NaN, take the place of the head's."""
+        assert self.head is not None
+        own = self.head.logits(points, priors_of(base, self.origins))
+        scores = softmax(np.where(np.isnan(given), own, given), axis=1)
+        chance = expit(signals(scores, reordered(base, self.origins)) @ self.chances)
+        if self.support.size:
+            chance *= expit(remoteness(points, self.head.landmarks) @ self.support)
+        return scores, chance
 
     @property
     def digest(self) -> str:
@@ -107,7 +115,7 @@ class Refitted:
         np.savez(bundle / FILE, allow_pickle=False, **self._arrays())
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        own = {"origins": self.origins, "chances": self.chances}
+        own = {"origins": self.origins, "chances": self.chances, "support": self.support}
         return own | vars(self.space) | (vars(self.head) if self.head else {})
 
     @classmethod
@@ -117,7 +125,8 @@ class Refitted:
             head = None
             if "landmarks" in stored:
                 head = Head(**{one.name: stored[one.name] for one in fields(Head)})
-            return cls(origins=stored["origins"], space=space, head=head, chances=stored["chances"])
+            own = {name: stored[name] for name in ("origins", "chances", "support")}
+            return cls(space=space, head=head, **own)
 
 
 def looks_of(rows: pa.Table) -> np.ndarray:
@@ -158,6 +167,12 @@ def memberships(points: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     np.exp(np.maximum(shares, -30, out=shares), out=shares)  # subnormal numbers are slow
     shares /= shares.sum(axis=1, keepdims=True)
     return shares
+
+
+def remoteness(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """(N, 2): a constant, and the logarithm of the distance to the nearest landmark."""
+    nearest = squared_distances(points, landmarks).min(axis=1).clip(1e-3)
+    return np.column_stack([np.ones(len(points)), np.log(nearest)])
 
 
 def signals(scores: np.ndarray, base: np.ndarray) -> np.ndarray:

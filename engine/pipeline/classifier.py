@@ -61,7 +61,7 @@ class Classifier:
             columns += last_columns(answers, measured.sizes)
             batches.append(pa.record_batch(columns, schema=schema))
         rows = pa.Table.from_batches(batches, schema)
-        if self._model.refitted and batches:
+        if self._model.refitted:
             return relabelled(rows, self._model.refitted, self.classes)
         return rows
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..inference.refitted import Refitted, priors_of, reordered
-from .rows import CHANCE, REFIT_FIELDS, score_lists
+from ..inference.refitted import Refitted, reordered
+from .rows import CHANCE, REFIT_FIELDS, conform, score_lists
 
 # Rows whose distances to the landmarks still fit a core's cache.
 _BLOCK_ROWS = 512
@@ -27,15 +27,15 @@ def relabelled(
     rows: pa.Table, model: Refitted, classes: Sequence[str], logits: np.ndarray | None = None
 ) -> pa.Table:
     """With the `REFIT_FIELDS`. Any `logits` take the place of the model's where they are finite."""
+    if not len(rows):  # as a part is whose rows all proved to be copies
+        return conform(rows, pa.unify_schemas([rows.schema, REFIT_FIELDS]))
     base, base_chance = base_answers(rows)
     if model.head is None:
         raw, chance = reordered(base, model.origins), base_chance
         scores = raw / raw.sum(axis=1, keepdims=True)
     else:
-        own = _logits(rows, base, model)
-        own = own if logits is None else np.where(np.isnan(logits), own, logits)
-        scores, chance = model.answer(own, base)
-        raw, chance = scores, pa.array(chance.astype(np.float32), from_pandas=True)
+        scores, chance = _answer(rows, base, model, logits)
+        raw, chance = scores, pa.array(chance.astype(np.float32))
     chosen = np.arange(len(rows)), scores.argmax(axis=1)
     columns = {name: rows[name] for name in rows.column_names} | {
         "label": pa.array(classes).take(chosen[1]),
@@ -49,8 +49,13 @@ def relabelled(
     return pa.table(columns | dict(zip(REFIT_FIELDS.names, added, strict=True)))
 
 
-def _logits(rows: pa.Table, base: np.ndarray, model: Refitted) -> np.ndarray:
-    assert model.head is not None
-    points, priors = model.space.points(rows), priors_of(base, model.origins)
+def _answer(
+    rows: pa.Table, base: np.ndarray, model: Refitted, logits: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    points = model.space.points(rows)
+    logits = np.full((len(rows), 1), np.nan, np.float32) if logits is None else logits
     blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(rows), _BLOCK_ROWS))
-    return np.vstack([model.head.logits(points[block], priors[block]) for block in blocks])
+    scores, chances = zip(
+        *(model.answer(points[b], base[b], logits[b]) for b in blocks), strict=True
+    )
+    return np.vstack(scores), np.concatenate(chances)

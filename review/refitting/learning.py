@@ -14,13 +14,14 @@ from scipy.special import softmax
 from ...analysis.inputs.columns import indices_of
 from ...engine.errors import CodendError
 from ...engine.inference.logistic import fit_logistic
-from ...engine.inference.refitted import Refitted, priors_of, reordered, signals
+from ...engine.inference.refitted import Refitted, priors_of, remoteness, reordered, signals
 from ...engine.store.relabelling import base_answers
 from .coverage import Coverage
 from .heads import Fitter
 from .space import fit_space
 
-_VARIANCES = (30.0, 1000.0)
+# The first, with sharing, did best on ZooLake's 2018 for a model of its 2019.
+_VARIANCES = (1500.0, 50.0)
 _GAINS = np.geomspace(0.2, 2, 21).tolist()
 _FOLDS = 10
 _MOST_ANCHORS = 400
@@ -65,20 +66,27 @@ def learn(
     truth, taught = indices_of(labels, classes), np.append(np.arange(count), anchors)
     targets = np.vstack([np.eye(len(classes), dtype=np.float32)[truth], anchored])
     order = np.append(taught, np.setdiff1d(np.arange(len(rows)), taught))
-    fitter = Fitter(points[order], priors_of(base[order], origins), targets, random)
+    priors = priors_of(base[order], origins)
+    fitter = Fitter(points[order], priors, targets, random)
     best = _cross_validate(fitter, targets, random)
     right = best.logits.argmax(axis=1) == targets.argmax(axis=1)
 
-    head, chances = None, np.empty(0)
-    if is_new_site or _gains(right_before, right[:count]):
+    head, chances, support = None, np.empty(0), np.empty(0)
+    if is_new_site or (
+        right[:count].sum() > right_before.sum()
+        and _gains(best.logits[:count], priors[:count], targets[:count])
+    ):
         head = fitter.fit(np.ones(len(taught), bool), best.variance).scaled(best.gain, best.sharing)
-    if head and (coverage.is_fair or len(anchors)):
         # To agree with an anchor is to be right as often as the networks are.
         worth = np.fmin(base_chance.to_numpy()[anchors], anchored.max(axis=1))
         found = signals(softmax(best.logits, axis=1), reordered(base[taught], origins))
         chances = fit_logistic(found, right * np.append(np.ones(count), worth), _BY_CONFIDENCE)
+        if is_new_site and not coverage.is_fair:
+            is_seen = np.isin(np.arange(count, len(rows)), coverage.unseen, invert=True)
+            remote = remoteness(points[count:], head.landmarks)
+            support = fit_logistic(remote, is_seen.astype(float), np.zeros(2))
     return Learnt(
-        model=Refitted(origins=origins, space=space, head=head, chances=chances),
+        model=Refitted(origins=origins, space=space, head=head, chances=chances, support=support),
         classes=classes,
         is_new_site=is_new_site,
         coverage=coverage,
@@ -116,16 +124,21 @@ def _cross_validate(fitter: Fitter, targets: np.ndarray, random: np.random.Gener
         for fold in range(_FOLDS):
             fit, held = fitter.fit(folds != fold, variance), folds == fold
             own[held], shared[held] = fit.own[:count][held], fit.shared[:count][held]
-        for sharing, logits in ((False, own), (True, own + shared)):
+        for sharing, logits in ((True, own + shared), (False, own)):
             gain = _best_gain(logits, targets)
             trials.append(
                 _Trial(variance=variance, sharing=sharing, gain=gain, logits=gain * logits)
             )
-    losses = np.array([np.bincount(folds, _losses(one.logits, targets)) for one in trials])
-    totals = losses.sum(axis=1, keepdims=True)
-    chosen = (totals - losses).argmin(axis=0)[folds]
+    losses = np.array([_losses(one.logits, targets) for one in trials])
+    chosen = np.array([_choice(losses[:, folds != fold]) for fold in range(_FOLDS)])[folds]
     logits = np.array([one.logits for one in trials])[chosen, np.arange(count)]
-    return replace(trials[totals.argmin()], logits=logits)
+    return replace(trials[_choice(losses)], logits=logits)
+
+
+def _choice(losses: np.ndarray) -> int:
+    """From (trials, rows): the first, unless another is better by over a standard error."""
+    excess = losses - losses[0]
+    return int((excess.mean(axis=1) + excess.std(axis=1) / np.sqrt(losses.shape[1])).argmin())
 
 
 def _losses(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -137,7 +150,7 @@ def _best_gain(logits: np.ndarray, targets: np.ndarray) -> float:
     return min(_GAINS, key=lambda gain: _losses(gain * logits, targets).sum())
 
 
-def _gains(before: np.ndarray, after: np.ndarray) -> bool:
-    """Whether more answers are mended than spoilt, by over a standard error (McNemar)."""
-    mended, spoilt = int((after & ~before).sum()), int((before & ~after).sum())
-    return mended - spoilt > np.sqrt(mended + spoilt)
+def _gains(logits: np.ndarray, priors: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether they beat the networks' at their best temperature, by over a standard error."""
+    rivals = _best_gain(priors, targets) * priors, logits
+    return bool(_choice(np.array([_losses(one, targets) for one in rivals])))

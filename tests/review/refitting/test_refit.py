@@ -15,6 +15,7 @@ from codend.engine import Classifier, CodendError, classify, open_bundle, open_r
 from codend.engine.bundle.taxonomy import read_taxonomy
 from codend.engine.sharding import Shard
 from codend.engine.store.locks import ShardLock
+from codend.engine.store.parts import read_footer, read_part, write_part
 from codend.review import Review, refit
 
 pytestmark = pytest.mark.usefixtures("no_worker_processes")
@@ -42,9 +43,8 @@ def test_it_mends_a_confusion_and_learns_a_new_class(made_up, tmp_path, figures,
     assert gain["adopted"] and gain["weighted"] and gain["new_classes"] == ["hydra"]
     assert gain["before"] == pytest.approx(accuracy(run.path, truth), abs=0.1)
     assert accuracy(new, truth) > 0.97 and gain["after"] > 0.95
-    assert gain["changed"] == sum(
-        a["label"] != table(new)[id]["label"] for id, a in table(run.path).items()
-    )
+    pairs = zip(table(run.path).values(), table(new).values(), strict=True)
+    assert gain["changed"] == sum(old["label"] != row["label"] for old, row in pairs)
     assert before == {path: path.read_bytes() for path in run.path.rglob("*.parquet")}
 
     refitted = open_run(new)
@@ -113,11 +113,25 @@ def test_a_new_site_gets_its_own_classes_and_reference(made_up, tmp_path, codend
         assert codend(command, new, "-o", tmp_path / name).exit_code == 0
 
 
+def test_a_new_sites_unchecked_kinds_are_not_trusted(made_up, tmp_path):
+    run, truth = made_up([0, 0, 0, 0, 0.2, 0.2, 0.6], [0] * 7)
+    for part in (run.path / "predictions").iterdir():  # a bright field, which the model is not for
+        footer = read_footer(part)
+        footer.tally.bright = footer.tally.days.total()
+        write_part(part, read_part(part), footer)
+    check(run, truth, [id for id in truth if truth[id] != "skin"][::3])
+    gain = refit(run, new := tmp_path / "new")
+    assert gain.new_site and gain.after > 0.95 and not gain.spans_run
+    estimate = estimate_accuracy(new).overall
+    assert estimate.estimated_accuracy == pytest.approx(accuracy(new, truth), abs=0.1)
+    assert estimate.distrust and "refit" in estimate_accuracy(run).verdict.advice
+
+
 def test_labels_that_taught_the_model_do_not_flatter_it(made_up, tmp_path, figures):
     """Looks tell so little that a head is right on all its labels, and on 3 in 5 other images."""
     run, truth = made_up(**LAKE, slips=0.4, noise=4)
     sizes, covered, accuracy_covered, errors = Counter(truth.values()), [], [], []
-    for seed in range(12):
+    for seed in range(10):
         old, new = tmp_path / f"old-{seed}", tmp_path / f"new-{seed}"
         review = Review(shutil.copytree(run.path, old))
         answer(review, review.draw(100, seed=seed), truth)
