@@ -22,6 +22,9 @@ _FORMULA = r"'*[=+\-@\t\r]"
 # How R, pandas and spreadsheets write an unknown value.
 _UNKNOWN = ("NA", "<NA>", "N/A", "#N/A")
 _NO_NUMBER = ("NaN", "na", "n/a", "NULL", "null", "-")
+_COMMA = re.compile(r"[-\u2212]?\d+,\d+(?:[eE][-+]?\d+)? ?%?")
+_GROUPING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")  # as in 1 250 and 1'250
+_AS_IN_PYTHON = str.maketrans({",": ".", "\u2212": "-"})
 
 Column = str | tuple[str, ...]
 
@@ -76,11 +79,12 @@ def read_numbers(
     cells = ["" if cell in _NO_NUMBER else cell for cell in table[column].to_pylist()]
     # In 1,250 the comma may group thousands, unless another cell shows that it marks decimals.
     grouped = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
-    decimal_commas = any("," in cell and not grouped.fullmatch(cell) for cell in cells)
+    texts = (cell for texts in table.columns for cell in texts.unique().to_pylist())
+    decimal_commas = any(_COMMA.fullmatch(cell) and not grouped.fullmatch(cell) for cell in texts)
     numbers: list[float | None] = []
     for cell in cells:
         try:
-            number = float(cell.removesuffix("%").replace(",", "."))
+            number = float(_GROUPING.sub("", cell).removesuffix("%").translate(_AS_IN_PYTHON))
         except ValueError:
             number = math.nan
         ambiguous = most > 1000 and grouped.fullmatch(cell) and ("," in cell) != decimal_commas

@@ -36,7 +36,7 @@ class Counts:
 
     `starts` has each period's `start` and, in a time zone, `start_utc`. With `groups` of samples, a
     period comes once for each. `effort` has any `hours` and `effort`, and `amounts` any measure.
-    `corrects_times` says that the user's table has moved some images in time.
+    `sample_starts` has each `sample` and its `time` in UTC, if the user has corrected any.
     """
 
     periods: list[str]
@@ -55,7 +55,7 @@ class Counts:
     groups: dict[str, pa.Array] = field(default_factory=dict)
     effort: dict[str, np.ndarray] = field(default_factory=dict)
     amounts: Amounts | None = None
-    corrects_times: bool = False
+    sample_starts: pa.Table | None = None
 
     @property
     def divisors(self) -> dict[str, np.ndarray]:

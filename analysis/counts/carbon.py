@@ -64,6 +64,8 @@ def _read_laws(path: Path) -> dict[str, Law | None]:
     factor = next((name for name in ("log_a", "log10_a", "a") if name in columns), None)
     if "law" not in columns and not (factor and "b" in columns):
         raise CodendError(f"{path} needs the column law, or the columns log_a and b")
+    if not len(table) or "" in table["taxon"].to_pylist():
+        raise CodendError(f"{path} needs a taxon in each row, and at least one row")
     blank = [None] * len(table)
     rows = zip(
         table["taxon"].to_pylist(),

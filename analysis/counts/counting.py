@@ -16,7 +16,7 @@ from ..inputs.checked_images import CheckedImages
 from ..inputs.class_tables import ClassMerger, Superclasses, Thresholds, read_thresholds
 from ..inputs.database import Database, Relation, connect
 from ..inputs.effort import read_effort
-from ..inputs.periods import UNDATED
+from ..inputs.periods import UNDATED, utc
 from ..inputs.predictions import as_run, listed, no_images, warn_if_fast, warn_if_incomplete
 from ..inputs.sampling_effort import Samples, read_samples
 from ..inputs.stray_times import RunDates, find_dates
@@ -145,7 +145,8 @@ class _Census:
         if measure:
             answers = measure.of(database, with_biovolume(database, answers, samples))
         self.sums = self._sum(answers, samples)
-        starts = samples.rows.select("sample, start AS time")
+        starts = samples.rows.select(f"sample, {utc('start')} AS time")
+        self._sample_starts = starts.to_arrow_table() if samples.corrects_times else None
         self._dates = find_dates(self.sums.rows, starts, labelling.unit)
         self._dates.warn()
         self.calendar = self._make_calendar(samples, self._dates)
@@ -192,7 +193,7 @@ class _Census:
             starts=self.calendar.starts(part.span),
             groups=self._groups.columns(rows["sample_group"].to_numpy()),
             effort=efforts,
-            corrects_times=self._groups.samples.corrects_times,
+            sample_starts=self._sample_starts,
             amounts=self._weighing and self._weighing.amounts(part, corrected),
         )
         if self._settings.periods.by != "sample":

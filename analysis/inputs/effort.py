@@ -6,16 +6,17 @@ from datetime import date, datetime, timedelta, tzinfo
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from dateutil.relativedelta import relativedelta
 
 from ...engine.errors import CodendError
 from ...engine.tables import read_table
 from .periods import REPEATED, first_instant
 from .sample_table import VOLUME_NAMES, read_quantity, with_plain_units
-from .table_times import instant, read_times
+from .table_times import instant, on_dates, read_times
 
-_WHEN = ("period", "start", "time", "datetime", "date", "day", "hour")
+_WHEN = ("period", "start", "start_time", "time", "datetime", "date", "day", "hour")
+_END = ("end", "end_time", "stop")
+_DAY = timedelta(days=1)
 _HOURS = {"hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600}
 # The names of periods that are no dates.
 _NAMES = {
@@ -64,18 +65,23 @@ class Effort:
 def read_effort(path: Path, zone: tzinfo) -> Effort:
     """Each row is a `period`, or runs from `start` to `end`. Times with no offset are in `zone`."""
     table = with_plain_units(read_table(path, [_WHEN]))
-    has_ends = "end" in table.column_names
-    if "" in (cells := table["period"].to_pylist()) or not cells:
-        raise CodendError(f"{path} needs a period or a start in each row, and at least one row")
-    spans = _spans(path, table, zone) if has_ends else _periods(path, cells, zone)
-    start, end = np.array([[moment.timestamp() for moment in span] for span in spans]).T
     kinds = {"volume_ml": VOLUME_NAMES, "hours": _HOURS, "effort": {"effort": 1.0}}
     amounts = {
         kind: np.array(read_quantity(path, table, names), np.float64)
         for kind, names in kinds.items()
         if names.keys() & set(table.column_names)
     }
-    is_steady = has_ends and "hours" not in amounts
+    dates = table["date"].to_pylist() if "date" in table.column_names else [""] * len(table)
+    if "" in (cells := on_dates(dates, table["period"].to_pylist())) or not cells:
+        raise CodendError(f"{path} needs a period or a start in each row, and at least one row")
+    if ends := next((table[name].to_pylist() for name in _END if name in table.column_names), []):
+        if "" in ends:
+            raise CodendError(f"{path}: the row of {cells[ends.index('')]} has no end")
+        spans = _spans(path, cells, on_dates(dates, ends), zone)
+    else:
+        spans = _periods(path, cells, zone)
+    start, end = np.array([[moment.timestamp() for moment in span] for span in spans]).T
+    is_steady = bool(ends) and "hours" not in amounts
     if is_steady:
         amounts["hours"] = (end - start) / 3600
     if not amounts:
@@ -97,30 +103,35 @@ def read_effort(path: Path, zone: tzinfo) -> Effort:
     return Effort(start=start[order], end=end[order], amounts=amounts, is_steady=is_steady)
 
 
-def _spans(path: Path, table: pa.Table, zone: tzinfo) -> list[tuple[datetime, datetime]]:
+def _spans(
+    path: Path, starts: list[str], ends: list[str], zone: tzinfo
+) -> list[tuple[datetime, datetime]]:
     """An end that is a date alone takes in that day."""
-    times = read_times(str(path), table["period"].to_pylist() + table["end"].to_pylist(), zone)
-    spans = []
-    for start, end in zip(times[: len(table)], times[len(table) :], strict=True):
-        if not start or not end:
-            raise CodendError(f"{path}: the row of {start} has no end")
-        end = end if isinstance(end, datetime) else end + timedelta(days=1)
-        spans.append((instant(start, zone), instant(end, zone)))
-    return spans
+    times = [moment for moment in read_times(str(path), starts + ends, zone) if moment]
+    return [
+        (instant(start, zone), instant(end if isinstance(end, datetime) else end + _DAY, zone))
+        for start, end in zip(times[: len(starts)], times[len(starts) :], strict=True)
+    ]
 
 
 def _periods(path: Path, cells: list[str], zone: tzinfo) -> list[tuple[datetime, datetime]]:
     """Named as `counts` names them. Any other date is a day, and any other time begins an hour."""
     kinds = [next((by for by, name in _NAMES.items() if name.fullmatch(c)), None) for c in cells]
     unnamed = ["" if by else cell for cell, by in zip(cells, kinds, strict=True)]
+    moments = read_times(str(path), unnamed, zone)
+    clocks = [moment.astimezone(zone).time() for moment in moments if isinstance(moment, datetime)]
+    if any(clock.minute or clock.second for clock in clocks):
+        raise CodendError(f"{path} has times that do not begin an hour: give it a column end")
+    # Programs write a date as its midnight.
+    timed = "day" if len(clocks) > 1 and not any(clock.hour for clock in clocks) else "hour"
     spans = []
-    for cell, by, moment in zip(cells, kinds, read_times(str(path), unnamed, zone), strict=True):
+    for cell, by, moment in zip(cells, kinds, moments, strict=True):
         try:
             start = first_instant(by, cell, zone) if by else moment
         except ValueError:
             raise CodendError(f"{path}: there is no {by} {cell}") from None
         assert isinstance(start, date)
-        by = by or ("hour" if isinstance(start, datetime) else "day")
+        by = by or (timed if isinstance(start, datetime) else "day")
         start = instant(start, zone)
         if by == "hour":
             spans.append((start, start + timedelta(hours=1)))

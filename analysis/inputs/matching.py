@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ...engine.errors import CodendError
-from .columns import with_column
+from .columns import indices_of, with_column
 from .database import Database, Relation, connect, first_column, quoted
 from .periods import DAYS, Periods
 from .predictions import Predictions, input_roots, listed, respell
@@ -58,6 +58,7 @@ class LabelledRows:
     """`rows` are sorted by `id`, and have `truth`, `label`, `period`, `cell` and `truth_id`.
 
     A cell is the labels' own `cell` or, without one, the period. `truth_id` is the labels' own id.
+    A cell that is a period has its `start`.
     """
 
     rows: pa.Table
@@ -155,4 +156,8 @@ def join_labels(
     unknown = sorted(set(rows["truth"].unique().to_pylist()) - set(predictions.classes))
     if predictions.run and unknown:
         log.warning("The model has no class for these labels: %s", listed(unknown))
+    names = rows["period"].unique().to_pylist()
+    starts = pa.array(map(periods.start, names), pa.string())
+    place = indices_of(rows["cell"], names)
+    rows = rows.append_column("start", starts.take(pa.array(place, mask=place < 0)))
     return LabelledRows(rows.sort_by("id"), pairs.matching)

@@ -15,7 +15,7 @@ from ...engine.errors import CodendError
 from ...engine.store.rows import SAMPLE_FACTS, TIME
 from ...engine.tables import as_id, fold, read_numbers, read_table
 from .predictions import listed
-from .table_times import instant, read_times
+from .table_times import instant, on_dates, read_times
 
 log = logging.getLogger(__name__)
 
@@ -126,11 +126,7 @@ def _times(path: Path, table: pa.Table, zone: tzinfo) -> list[datetime | date | 
     empty = [""] * len(table)
     times = next((table[name].to_pylist() for name in _TIME if name in table.column_names), empty)
     dates = table["date"].to_pylist() if "date" in table.column_names else empty
-    cells = [
-        time if time[:4].isdigit() and len(time) > 6 else f"{day} {time}".strip()
-        for day, time in zip(dates, times, strict=True)
-    ]
-    return read_times(str(path), cells, zone)
+    return read_times(str(path), on_dates(dates, times), zone)
 
 
 def _corrected_time(given: object, stored: datetime | None, zone: tzinfo) -> datetime | None:

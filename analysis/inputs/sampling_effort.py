@@ -113,6 +113,13 @@ def read_samples(
     )
     rows = database.store(rows)
     moved = rows.filter("given_time NOT NULL AND given_time IS DISTINCT FROM stored_time")
+    (hours,) = first_column(
+        moved.aggregate("max(abs(epoch(given_time) - epoch(stored_time))) / 3600")
+    )
+    if hours and hours >= 0.5:
+        log.info(
+            "%s moves samples by up to %.1f hours: its times are read in %s", table, hours, zone
+        )
     return Samples(
         run=run,
         rows=rows,

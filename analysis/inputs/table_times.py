@@ -24,6 +24,15 @@ def read_times(name: str, cells: Sequence[str], zone: tzinfo) -> list[datetime |
     return [times[cell] for cell in cells]
 
 
+def on_dates(dates: Sequence[str], times: Sequence[str]) -> list[str]:
+    """Cells of a date and a time of day, joined. A time that has its own date keeps it."""
+    pairs = zip(dates, times, strict=True)
+    return [
+        time if _HAS_YEAR.search(time) and len(time) > 6 else f"{day} {time}".strip()
+        for day, time in pairs
+    ]
+
+
 def instant(moment: datetime | date, zone: tzinfo) -> datetime:
     """A date stands for its first instant."""
     if not isinstance(moment, datetime):

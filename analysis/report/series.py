@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import matplotlib.dates as dates
 import numpy as np
+import pyarrow as pa
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -39,7 +40,7 @@ _FEW = 100  # points, up to which each has a bar of its own
 # Okabe and Ito's, which the colour-blind can tell apart. The markers do it in grey print.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "os^Dv<>"
-_DISTRUST = {"color": "#f3dcb4", "linewidth": 0.6}
+_DISTRUST = {"color": "#f8e8cc", "linewidth": 0.6}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,7 @@ def plot_counts(run: str | Path | Run, output: str | Path, **options: Any) -> Co
         plotted=plotted,
         taxa=_taxa(counts, plotted, chosen=bool(settings.taxa)),
         groups=_groups(counts),
-        distrusted=_distrusted(run, settings.periods, counts.corrects_times),
+        distrusted=_distrusted(run, settings.periods, counts.sample_starts),
         periods=settings.periods,
         interval="of the true value" if settings.method == REVIEWED else "of sampling",
     )
@@ -126,11 +127,20 @@ def _groups(counts: Counts) -> dict[str, np.ndarray]:
     return groups
 
 
-def _distrusted(run: Run, periods: Periods, corrects_times: bool) -> list[tuple[float, float]]:
-    """Days, or the periods themselves where they are longer."""
-    if corrects_times:
-        log.warning("Distrusted days are not marked, as --samples has moved images in time")
-        return []
+def _distrusted(
+    run: Run, periods: Periods, corrected: pa.Table | None
+) -> list[tuple[float, float]]:
+    """Days, or the periods themselves where they are longer. If the samples' times have been
+    `corrected`, the run's own days mean nothing, and those of distrusted samples are marked."""
+    if corrected is not None:
+        times = dict(zip(*corrected.to_pydict().values(), strict=True))
+        doubted = (
+            times.get(one.period) for one in estimate_accuracy(run, by="sample").distrusted()
+        )
+        days = {
+            time.replace(tzinfo=UTC).astimezone(periods.zone).date() for time in doubted if time
+        }
+        return [(float(dates.date2num(day)), 1) for day in sorted(days)]
     by = periods.by if _DAYS[periods.by] > 1 else "day"
     trust = estimate_accuracy(run, by=by, timezone=periods.timezone)
     starts = [period.start for period in trust.distrusted() if period.start]
@@ -149,13 +159,28 @@ def _draw(figure: Figure, series: _Series) -> None:
             _draw_group(axes, series, column, np.flatnonzero(rows & np.isfinite(series.x)), number)
         axes.set(xlim=(first - margin, last + margin), ylim=(0, None))
         axes.set_title(short(name.replace("_", " "), 70), fontsize=9, fontweight="bold", pad=4)
-        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
         axes.yaxis.set_major_formatter("{x:,.10g}")
-    locator = dates.AutoDateLocator(minticks=3, maxticks=9)
-    panels[-1].xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    _mark_dates(panels[-1], series.periods.by, days=last - first)
     panels[-1].set_xlabel(f"Date ({series.periods.zone}), by {series.periods.by}")
     figure.supylabel(series.plotted.unit, fontsize=9)
     figure.legend(handles=_keys(series), loc="outside upper right", ncols=4, fontsize=8)
+
+
+def _mark_dates(axes: Axes, by: str, days: float) -> None:
+    if by == "year":  # in the middle, where the points are
+        locator = dates.YearLocator(int(days // 3650) + 1, month=7)
+        formatter = dates.DateFormatter("%Y")
+    else:
+        locator = dates.AutoDateLocator(minticks=3, maxticks=10)
+        # For ticks that are years, months, days, hours, minutes and seconds apart.
+        formatter = dates.ConciseDateFormatter(
+            locator,
+            formats=["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
+            zero_formats=["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+            offset_formats=["", "%Y", "%Y", "%Y", "%d %b %Y", "%d %b %Y"],
+        )
+    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
 def _draw_group(axes: Axes, series: _Series, column: int, rows: np.ndarray, number: int) -> None:

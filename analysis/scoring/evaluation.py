@@ -37,6 +37,7 @@ THRESHOLDS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
 class CellMetrics(Metrics):
     cell: str
     expected_accuracy: float | None
+    start: str | None = None
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ def evaluate_joined(
         other_truth = read_labels(labels if reference_labels is None else reference_labels)
         reference_answers = LabelledAnswers.of(join_labels(other, other_truth).rows, other.classes)
     by_class = _evaluate_answers(
-        answers, cells, joined.matching, reference=reference_answers, held_out=held_out
+        answers, cells, joined, reference=reference_answers, held_out=held_out
     )
     by_class = replace(by_class, fair_sample=fair_sample)
     if superclasses is None:
@@ -185,7 +186,7 @@ def evaluate_joined(
     by_superclass = _evaluate_answers(
         answers.merged(mapping),
         cells,
-        joined.matching,
+        joined,
         reference=reference_answers.merged(mapping) if reference_answers else None,
         held_out=held_out.merged(mapping) if held_out else None,
     )
@@ -195,7 +196,7 @@ def evaluate_joined(
 def _evaluate_answers(
     answers: LabelledAnswers,
     cells: Mapping[str, np.ndarray],
-    matching: Matching,
+    joined: LabelledRows,
     *,
     reference: LabelledAnswers | None,
     held_out: LabelledAnswers | None,
@@ -208,7 +209,10 @@ def _evaluate_answers(
     for name, rows in cells.items():
         own = answers.take(rows).confusion()
         expected = expected_accuracy(own, before) if before else None
-        per_cell.append(CellMetrics(**vars(own.metrics()), cell=name, expected_accuracy=expected))
+        start = joined.rows["start"][rows[0]].as_py()
+        per_cell.append(
+            CellMetrics(**vars(own.metrics()), cell=name, expected_accuracy=expected, start=start)
+        )
     thresholds = () if answers.scores is None else THRESHOLDS
     return Evaluation(
         **vars(metrics),
@@ -221,7 +225,7 @@ def _evaluate_answers(
         reference_classes=before.per_class() if before else [],
         abstention=[_abstention(answers, threshold) for threshold in thresholds],
         counting=_counting_errors(answers, cells, held_out),
-        matching=matching,
+        matching=joined.matching,
         weighted=answers.weight is not None,
     )
 

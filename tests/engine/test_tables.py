@@ -86,3 +86,12 @@ def test_formulas_are_defused_and_read_back(tmp_path_factory, text):
 
 def test_an_accent_is_the_same_however_it_is_coded():
     assert fold("Ne\u0301mours sp") == fold("n\u00e9mours_SP")
+
+
+def test_na_is_an_empty_cell_and_other_columns_tell_what_a_comma_marks(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("name;x;y\nNA;4,885;\u22120,5\nb;NA;NaN\nNA;NA;NA\nc;1'250;#N/A\n")
+    table = read_table(path, ["name"])
+    assert table["name"].to_pylist() == ["", "b", "c"]
+    assert read_numbers(path, table, "x") == [4.885, None, 1250]
+    assert read_numbers(path, table, "y") == [-0.5, None, None]

@@ -138,6 +138,19 @@ def test_images_outside_the_effort_leave_no_rate(run, table, caplog):
     assert "no row for 7 images, from 2020-05-14 13:05:00 on" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date;Start;End;Volume (mL)\n14.05.2020;10:00;14:00;1 250,5\n16.05.2020;10:00;11:00;3",
+        "time,volume_l\n2020-05-14 00:00:00,1.2505\n2020-05-16 00:00:00,0.003",
+    ],
+)
+def test_effort_as_people_keep_it(run, table, text):
+    assert count(run, effort=table(text)).volume_ml == pytest.approx(
+        [1250.5, np.nan, 3], nan_ok=True
+    )
+
+
 def test_effort_is_shared_out_whole_whatever_the_period(tmp_path, table):
     random = np.random.default_rng(0)
     minutes = np.sort(random.choice(4 * 1440, 30, replace=False)).reshape(-1, 2)
@@ -156,6 +169,7 @@ def test_effort_is_shared_out_whole_whatever_the_period(tmp_path, table):
         ("period,hours\n2020-05-14,25", "more hours than it lasts"),
         ("period,hours\n2020-W60,1", "no week 2020-W60"),
         ("start,end\n2020-05-14 10:00,2020-05-14 09:00", "does not end after"),
+        ("start,minutes\n2020-05-14 10:03,10", "give it a column end"),
         ("period,note\n2020-05-14,on", "needs a column"),
     ],
 )

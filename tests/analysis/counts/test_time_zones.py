@@ -93,7 +93,7 @@ def test_every_command_goes_by_the_same_local_days(new_year, figures, codend, tm
     shift = figures("shift", run.path, "--timezone", ZURICH)["periods"]
     assert [(one["start"], one["images"]) for one in shift] == local
     cells = evaluate(run, labels, timezone=ZURICH).cells
-    assert [(one.cell, one.images) for one in cells] == local
+    assert [(one.start, one.images) for one in cells] == local
     assert compare(run, run, by="month", timezone=ZURICH).starts == ["2020-12-01", "2021-01-01"]
     codend("report", run.path, "--timezone", ZURICH, "-o", tmp_path / "r.html")
     assert "2020-12-31 to 2021-01-01 (Europe/Zurich)" in (tmp_path / "r.html").read_text()

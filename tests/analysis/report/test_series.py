@@ -41,6 +41,14 @@ def test_it_shows_concentrations_gaps_and_distrusted_local_days(run, tmp_path, m
     assert {f"{x:%d %H}" for x in dates.num2date(span.vertices[:, 0])} == {"13 00", "14 00"}
 
 
+def test_the_marks_move_with_corrected_times(run, tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(series, "render", lambda _, draw, data, dpi: drawn.append(data) or b"")
+    (tmp_path / "s.csv").write_text("sample,time\n12,2020-06-01 00:30\n")
+    plot_counts(run, tmp_path / "f.png", samples=tmp_path / "s.csv", timezone="UTC+2")
+    assert drawn[0].distrusted == [(dates.datestr2num("2020-06-01"), 1)]
+
+
 def test_each_format(run, tmp_path, codend):
     for name in ("f.PNG", "f.svg", "f.pdf"):
         assert codend("counts", run.path, "--taxa", "$x$", "-o", tmp_path / name).exit_code == 0
