@@ -127,7 +127,8 @@ class _Census:
         labels = _usable_labels(checked, survey, settings.method)
         self._labelling = labelling = Labelling(run, settings, labels, checked.classes(labels))
         self._thresholds = read_thresholds(settings.threshold, run.classes)
-        self._effort = settings.effort and read_effort(Path(settings.effort), settings.periods.zone)
+        zone = settings.periods.zone
+        self._effort = read_effort(Path(settings.effort), zone) if settings.effort else None
         self._merger = ClassMerger.of(labelling.classes, labelling.mapping)
         self._shown = self._merger.choose(settings.taxa)
         self._rates = None
@@ -233,7 +234,7 @@ class _Census:
         )
 
     def _make_calendar(self, samples: Samples, dates: RunDates) -> Calendar:
-        database, settings, effort = self._database, self._settings, self._effort or None
+        database, settings, effort = self._database, self._settings, self._effort
         with_images = database.store(self.sums.rows.select("key, sample").distinct())
         calendar = make_calendar(
             database, samples, with_images, settings.periods, dates.ranges, effort

@@ -13,7 +13,7 @@ from ..inputs.periods import PERIODS
 from ..inputs.predictions import respell
 from ..inputs.sampling_effort import Samples
 
-_BUILT_IN = ("instrument", *SAMPLE_FACTS)
+RUN_COLUMNS = ("instrument", *SAMPLE_FACTS)
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def group_samples(database: Database, samples: Samples, columns: Sequence[str]) 
     if not columns:
         rows = samples.rows.select("*, 0 AS sample_group")
         return Groups(samples=replace(samples, rows=rows), values=pa.table({}))
-    known = [*samples.own.column_names[1:], *_BUILT_IN]
+    known = [*samples.own.column_names[1:], *RUN_COLUMNS]
     own, chosen = samples.own.select(["sample"]), []
     for number, name in enumerate(columns):
         if name not in known:
@@ -42,7 +42,7 @@ def group_samples(database: Database, samples: Samples, columns: Sequence[str]) 
                 f"counts are by {', '.join(PERIODS)}, or by a column of --samples "
                 f"({', '.join(known)}), not by {name}"
             )
-        if name in _BUILT_IN and name not in samples.own.column_names:
+        if name in RUN_COLUMNS and name not in samples.own.column_names:
             chosen.append(f"{name} AS value_{number}")
         else:
             own = own.append_column(f"value_{number}", respell(samples.own[name]))

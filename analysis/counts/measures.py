@@ -62,7 +62,7 @@ def with_biovolume(database: Database, images: Relation, samples: Samples) -> Re
         raise no_sizes(samples)
     unscaled = first_column(samples.rows.filter("pixel_um IS NULL").order("sample"))
     cure = "give --pixel-size in micrometres, or pixel_um in --samples"
-    if len(unscaled) == len(samples.rows):
+    if unscaled and len(unscaled) == len(samples.rows):
         raise CodendError(f"the instrument of {samples.run.path} gives no scale: {cure}")
     if unscaled:
         log.warning("No scale, and so no sizes, for %s: %s", listed(unscaled), cure)

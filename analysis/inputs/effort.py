@@ -90,11 +90,12 @@ def read_effort(path: Path, zone: tzinfo) -> Effort:
     order = np.argsort(start, kind="stable")
     overlaps = np.zeros(len(order), bool)
     overlaps[order[1:]] = start[order[1:]] < end[order[:-1]]
+    hours = amounts["hours"] if "hours" in amounts else np.zeros(len(end))
     faults = {
         "does not end after it starts": end <= start,
         "overlaps another: keep one row for each stretch of time": overlaps,
         "has an amount below 0": np.any([amount < 0 for amount in amounts.values()], axis=0),
-        "has more hours than it lasts": amounts.get("hours", 0 * end) * 3600 > end - start + MINUTE,
+        "has more hours than it lasts": hours * 3600 > end - start + MINUTE,
     }
     for fault, rows in faults.items():
         if rows.any():

@@ -40,7 +40,7 @@ _FEW = 100  # points, up to which each has a bar of its own
 # Okabe and Ito's, which the colour-blind can tell apart. The markers do it in grey print.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "os^Dv<>"
-_DISTRUST = {"color": "#f8e8cc", "linewidth": 0.6}
+_DISTRUST: dict[str, Any] = {"color": "#f8e8cc", "linewidth": 0.6}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,7 @@ def _positions(counts: Counts, periods: Periods) -> np.ndarray:
 
 
 def _taxa(counts: Counts, plotted: Plotted, chosen: bool) -> dict[str, int]:
-    known = np.isfinite(plotted.values).any(axis=0)
+    known = np.isfinite(plotted.values).sum(axis=0) > 0
     if chosen and len(known) > MAX_TAXA:
         raise CodendError(f"a figure has room for {MAX_TAXA} taxa, not {len(known)}: draw several")
     if not known.any() or (chosen and not known.all()):
@@ -189,13 +189,21 @@ def _draw_group(axes: Axes, series: _Series, column: int, rows: np.ndarray, numb
     value, low, high = (of[rows, column] for of in (plotted.values, plotted.low, plotted.high))
     aside = (number - (len(series.groups) - 1) / 2) * _DAYS[series.periods.by] / 12
     x, few = series.x[rows] + aside, np.isfinite(value).sum() <= _FEW
-    bars = {"color": colour, "alpha": 0.6 if few else 0.3, "linewidth": 1 if few else 0.6}
+    bars: dict[str, Any] = {
+        "color": colour,
+        "alpha": 0.6 if few else 0.3,
+        "linewidth": 1 if few else 0.6,
+    }
     is_open = np.isfinite(value) & np.isnan(high)
     axes.vlines(x, low, np.where(is_open, value, high), **bars)
     place = axes.get_xaxis_transform()
     axes.vlines(x[is_open], 0, 1, transform=place, linestyle=":", **bars)
     line = "none" if series.periods.by == "sample" else "-"
-    look = {"marker": _MARKERS[number], "markersize": 3 if few else 1, "linewidth": 0.7}
+    look: dict[str, Any] = {
+        "marker": _MARKERS[number],
+        "markersize": 3 if few else 1,
+        "linewidth": 0.7,
+    }
     axes.plot(x, value, color=colour, linestyle=line, clip_on=False, **look)
 
 
@@ -205,7 +213,11 @@ def _keys(series: _Series) -> list[Artist]:
         for name, colour, marker in zip(series.groups, _COLOURS, _MARKERS, strict=False)
         if name
     ]
-    bar = {"color": "grey" if keys else _COLOURS[0], "marker": "|", "linestyle": "none"}
+    bar: dict[str, Any] = {
+        "color": "grey" if keys else _COLOURS[0],
+        "marker": "|",
+        "linestyle": "none",
+    }
     keys.append(Line2D([], [], markersize=9, label=f"95% interval {series.interval}", **bar))
     if series.distrusted:
         keys.append(Patch(label="model distrusted", **_DISTRUST))

@@ -1,6 +1,7 @@
 """Flags that the commands which read runs share."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -31,8 +32,20 @@ def share(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 class _ChoiceOrColumns(click.Choice):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        """Only the run and `--samples` can tell whether a word is a column."""
-        return value.lower()
+        """With `--samples`, only that table can tell whether a word is a column."""
+        words = [word.strip() for word in value.lower().split(",")]
+        has_samples = ctx and isinstance(ctx.params.get("samples"), Path)
+        if not has_samples and set(words) - set(self.choices):
+            from ...analysis.counts.groups import RUN_COLUMNS
+
+            if unknown := [word for word in words if word not in (*self.choices, *RUN_COLUMNS)]:
+                self.fail(
+                    f"{unknown[0]!r} is not one of {', '.join(self.choices)}. "
+                    "For a column of your own, give --samples",
+                    param,
+                    ctx,
+                )
+        return ",".join(words)
 
 
 _PERIODS = ["hour", "day", "week", "month", "year", "sample"]
@@ -52,6 +65,7 @@ timezone = click.option(
 samples = click.option(
     "--samples",
     type=PATH,
+    is_eager=True,  # --by asks for it
     metavar="TABLE",
     help="A table of sample and any of time, volume_ml, latitude, longitude, depth_m, pixel_um "
     "and your own columns. It overrides the run's.",

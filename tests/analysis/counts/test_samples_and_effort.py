@@ -51,6 +51,12 @@ def test_counts_by_the_users_own_columns(run, table):
     assert wide["latitude"].to_pylist() == [47.352, 47.352, None]
 
 
+def test_a_column_needs_its_table(run, table, codend):
+    words = "counts", run.path, "--by", "Month, site"
+    assert codend(*words).exit_code == 2
+    assert ',"x"\n' in codend(*words, "--samples", table("sample,site\na,x")).stdout
+
+
 def test_a_corrected_time_moves_a_samples_images(tmp_path, table):
     run = write_run(
         tmp_path / "run",
