@@ -109,11 +109,3 @@ def utc(time: str) -> str:
 def day_of(time: str = "time") -> str:
     """SQL for a time's date, in UTC."""
     return f"{utc(time)}::DATE"
-
-
-def period_key(by: str, time: str = "time") -> str:
-    return Periods(by).key(time)
-
-
-def period_name(by: str, key: str | None = None) -> str:
-    return Periods(by).name(key)

@@ -2,11 +2,9 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from ...engine.errors import CodendError
@@ -14,10 +12,9 @@ from ...engine.sources import ecotaxa
 from ...engine.store.run import Run
 from ...engine.wording import many
 from .database import Database, Relation, first_column
-from .periods import TIMELESS, Periods, period_key, period_name
+from .periods import Periods
 from .predictions import listed
 from .sample_table import GIVEN, NUMBERS, SampleTable, read_sample_table, read_volumes
-from .stray_times import DateRange
 from .time_zones import read_zone
 
 log = logging.getLogger(__name__)
@@ -168,70 +165,4 @@ def empty_samples(database: Database, samples: Samples, with_images: Relation) -
         samples=samples.rows,
         with_images=with_images,
         errors=samples.errors,
-    )
-
-
-def sampled_periods(
-    database: Database,
-    samples: Samples,
-    with_images: Relation,
-    by: str,
-    date_ranges: Sequence[DateRange] = (),
-) -> pa.Table:
-    """`period`, `sampled`, `volume_ml` and `after_gap`, in order.
-
-    `with_images` has each pair of a period's `key` and a `sample` that has images, once. Periods
-    with no sample are filled in within each of the `date_ranges`, but not between them:
-    `after_gap` marks where the calendar jumps.
-    """
-    counted = "true" if by in TIMELESS else "start IS NOT NULL OR volume_ml IS NOT NULL"
-    visits = database.query(
-        f"""SELECT key, sample, true AS sampled FROM with_images UNION ALL
-            SELECT {period_key(by, "start")}, sample, sampled FROM empty WHERE {counted}""",
-        with_images=with_images,
-        empty=empty_samples(database, samples, with_images),
-    )
-    visits = database.store(visits)
-    # The volume of a sample that lies across periods is unknown in each.
-    volumes = database.query(
-        """SELECT key, if(count(*) OVER (PARTITION BY sample) = 1, volume_ml, NULL) AS ml
-           FROM visits LEFT JOIN samples USING (sample) WHERE sampled""",
-        visits=visits,
-        samples=samples.rows,
-    )
-    totals = database.query(
-        f"""SELECT {period_name(by, "key")} AS period,
-                   if(count(ml) = count(*), sum(ml), NULL) AS volume_ml
-            FROM volumes GROUP BY key""",
-        volumes=volumes,
-    )
-    return database.query(
-        """SELECT period, totals.period IS NOT NULL AS sampled, volume_ml, after_gap
-           FROM calendar LEFT JOIN totals USING (period) ORDER BY period""",
-        calendar=_calendar(database, visits.select("key").distinct(), by, date_ranges),
-        totals=totals,
-    ).to_arrow_table()
-
-
-def _calendar(
-    database: Database, keys: Relation, by: str, date_ranges: Sequence[DateRange]
-) -> Relation:
-    """`period` and `after_gap`, for the `keys` and all that lies between those of one range."""
-    name = period_name(by, "key")
-    if by in TIMELESS or not date_ranges:
-        return keys.select(f"{name} AS period, false AS after_gap")
-    first_days = np.array([dates.first for dates in date_ranges], "datetime64[us]")
-    starts = database.from_table(pa.table({"time": first_days}))
-    spans = database.query(
-        """SELECT min(key) AS first, max(key) AS last
-           FROM keys ASOF JOIN starts ON key >= start GROUP BY start""",
-        keys=keys,
-        starts=starts.select(f"{period_key(by)} AS start"),
-    )
-    filled = spans.select(f"first, unnest(generate_series(first, last, INTERVAL 1 {by})) AS key")
-    return database.query(
-        f"""SELECT {name} AS period, key = first AND key > min(key) OVER () AS after_gap FROM filled
-            UNION ALL SELECT {name}, false FROM keys ANTI JOIN filled USING (key)""",
-        filled=filled,
-        keys=keys,
     )
