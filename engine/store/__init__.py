@@ -8,7 +8,7 @@
     inventory/             the parts that must exist, and their checksums
     attempts/              a record and a log for each time a command worked on the run
     checked.sqlite         people's labels and the draws, which `classify` never opens
-    reference/             a copy of the bundle's
+    reference/             a copy of the bundle's, or what `refit` made of that
     locks/
 
 An image is done when a part holds its id, and a part is replaced in one step. All else only

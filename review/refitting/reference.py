@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,8 @@ def write_reference(
 def _answer_held_out(path: Path, embeddings: pa.Table, learnt: Learnt) -> None:
     """Their answers give the error rates of adjusted counts, so they must be the new model's.
 
-    They did not teach it. Those that it cannot answer lose their `truth`, and give no rates.
+    They did not teach it. Those with no embedding keep the networks' answers but lose their
+    `truth`, and so give no rates.
     """
     rows = pq.read_table(path)
     embeddings = embeddings.filter(embeddings["held_out"].is_valid())
@@ -66,7 +68,9 @@ def _answer_held_out(path: Path, embeddings: pa.Table, learnt: Learnt) -> None:
     columns = {name: rows[name] for name in rows.column_names}
     columns.setdefault("chance_right", pa.chunked_array([pa.nulls(len(rows), pa.float32())]))
     columns[EMBEDDING.name] = stored.take(places % len(stored))
-    answered = relabelled(pa.table(columns), learnt.model, learnt.classes)
+    models = learnt.model, replace(learnt.model, head=None)
+    both = pa.concat_tables(relabelled(pa.table(columns), one, learnt.classes) for one in models)
+    answered = both.take(np.arange(len(rows)) + len(rows) * (places < 0))
     answered = answered.drop_columns([EMBEDDING.name, REFIT_FIELDS.names[0]])
     if learnt.model.head and (places < 0).any():
         truth = rows["truth"].take(pa.array(np.arange(len(rows)), mask=places < 0))

@@ -183,6 +183,7 @@ def test_its_bundle_answers_alike_and_continues_the_run(mode, tmp_path, refusal,
     # This bundle has no embeddings of its held-out images, whose old answers would give old rates.
     held_out = pq.read_table(new / "reference/held_out.parquet")
     assert held_out["truth"].null_count == len(held_out)
+    assert held_out["label"] == pq.read_table(run / "reference/held_out.parquet")["label"]
     assert all(map(read_taxonomy(new).knows, open_run(new).classes))
     refit(new, tmp_path / "c", bundle=tmp_path / "again")
     assert (
