@@ -25,6 +25,8 @@ _ML_PER_SECOND = 0.25 / 60
 _OVERRUN = 1.25
 # Seconds between an ADC's two clocks, beyond which one did not start from zero.
 _CLOCK_OFFSET = 10
+# It is the end of an ADC that gets garbled, so its clocks are compared over these lines.
+_FIRST_LINES = 50
 _IFCB5_REFIT = datetime(2015, 6, 1, tzinfo=UTC).timestamp() * 1e6
 
 
@@ -104,26 +106,45 @@ def _look_time_v1(bin: str, regions: list[Region]) -> float:
 
 def _look_times_v2(regions: list[Region], header: Header) -> list[float]:
     """Run time - inhibit time: the header's first, unless the ADC's differ by over 2%."""
-    stated, logged = header.times, _last_sound_times(regions) or header.times
+    stated, logged = header.times, _logged_times(regions) or header.times
     agree = all(abs(a - b) <= 0.02 * b for a, b in zip(stated, logged, strict=True))
     return [run - inhibit for run, inhibit in ((stated, logged) if agree else (logged, stated))]
 
 
-def _last_sound_times(regions: list[Region]) -> tuple[float, ...]:
-    """The run and inhibit times, from the start, of the last line that follows on from another."""
+def _logged_times(regions: list[Region]) -> tuple[float, ...]:
+    """The run and inhibit times from the start to the last trigger.
+
+    After the last line that follows on from another, images still count. So the ADC time carries
+    the run on, and each line adds the mean inhibit time.
+    """
     times = [r.times for r in regions if len(r.times) == 3 and math.isfinite(sum(r.times))]
-    if len(times) < 2:
+    first = [line for line in times if line[1] > 0][:_FIRST_LINES]
+    if len(first) < 2:
         return ()
-    lag = median(run - adc for adc, run, _ in times)
+    lag = median(run - adc for adc, run, _ in first)
     run_start = inhibit_start = 0.0
     if abs(lag) > _CLOCK_OFFSET:
-        # Both counters then went on from an earlier run. The first trigger took the usual time.
-        step = median(after[2] - before[2] for before, after in pairwise(times))
-        run_start, inhibit_start = lag, max(times[0][2] - step, 0)
-    for (*_, before), (adc, run, inhibit) in reversed(list(pairwise(times))):
-        if abs(run - adc - lag) < 0.3 and -0.1 < inhibit - before < 5 and inhibit > 0:
-            return run - run_start, inhibit - inhibit_start
+        # Both counters then went on from an earlier run. Any one line may be wrong.
+        step = median(after[2] - before[2] for before, after in pairwise(first))
+        starts = (line[2] - n * step for n, line in enumerate(first[:3], start=1))
+        run_start, inhibit_start = lag, max(median(starts), 0)
+    for last in reversed(range(1, len(times))):
+        adc, run, inhibit = times[last]
+        if abs(run - adc - lag) < 0.3 and -0.1 < inhibit - times[last - 1][2] < 5 and inhibit > 0:
+            ends = _going_on([line[0] for line in times], last)
+            share = (last + len(ends)) / (last + 1)
+            return run - run_start + ends[-1] - adc, (inhibit - inhibit_start) * share
     return ()
+
+
+def _going_on(clock: list[float], last: int) -> list[float]:
+    """Its `last` sound reading, and those later ones that come after a likely wait."""
+    longest = 2 * max(after - before for before, after in pairwise(clock[: last + 1]))
+    readings = [clock[last]]
+    for reading in clock[last + 1 :]:
+        if 0 <= reading - readings[-1] <= longest:
+            readings.append(reading)
+    return readings
 
 
 def _number(text: bytes) -> float:

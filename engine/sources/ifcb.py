@@ -121,7 +121,7 @@ class Bin:
         # Counts that lack some images would give concentrations that look right and are low.
         whole = not damaged and 0 <= spare <= _SLACK
         volume = volume_analysed(self._bin, regions, header) if whole else None
-        latitude, longitude = header.position or (None, None)
+        latitude, longitude = header.position_at(time) or (None, None)
         yield Sample(self._bin, time, volume, INSTRUMENT, latitude, longitude)
 
     def _has(self, part: str) -> bool:

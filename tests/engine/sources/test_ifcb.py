@@ -95,7 +95,26 @@ def test_v2_volume_trusts_the_header_only_near_the_adc(header, seconds):
 def test_v2_volume_distrusts_a_last_line_that_jumps(jump):
     files = bin_files(V2, [None] * 100, header="")
     files[f"{V2}.adc"] = files[f"{V2}.adc"].replace(b",100,10.0", jump)
-    assert volume(V2, files) == pytest.approx((99 - 9.9) / 240)
+    assert volume(V2, files) == pytest.approx(90 / 240)
+
+
+@pytest.mark.parametrize("header", ["", "runTime: 100\ninhibitTime: 10"])
+def test_lines_whose_clocks_are_zero_still_took_time(header):
+    files = bin_files(V2, [None] * 100, header=header)
+    for n in range(20, 101):
+        files[f"{V2}.adc"] = files[f"{V2}.adc"].replace(f",{n},{n / 10}\r".encode(), b",0,0\r")
+    assert volume(V2, files) == pytest.approx(90 / 240)
+
+
+def test_an_offset_is_not_taken_from_a_wrong_first_line():
+    files = with_clocks(bin_files(V2, [None] * 1000, header=""), 8400, 700)
+    files[f"{V2}.adc"] = files[f"{V2}.adc"].replace(b",700.1\n", b",0\n")
+    assert volume(V2, files) == pytest.approx(900 / 240)
+
+
+def test_a_header_without_keys():
+    header = "Sample Date 2011\r\nrun time = 250.5 s\tinhibit time = 10.5 s\r\n"
+    assert volume(V2, bin_files(V2, [], header=header)) == pytest.approx(1)
 
 
 def test_v2_volume_without_the_adcs_times():
@@ -175,6 +194,8 @@ def test_clocks_that_start_far_from_zero(stated, inhibit):
         ("runsamplefast: 1\t\r\nRunFastFactor: 5.000000", 5),
         ("runSampleFast: False\nRunFastFactor: 5", 1),
         ("runSampleFast: 0\nRunFastFactor: 5", 1),
+        ("syringeSamplingSpeed: 10", 2),
+        ("syringeSamplingSpeed: 179240", 1),
         ("runSampleFast: True\nRunFastFactor: 0", None),
         ("runSampleFast: True\nRunFastFactor: 40\nSyringeSampleVolume: 5", None),
     ],
@@ -191,7 +212,13 @@ def test_a_failed_copy_is_no_empty_sample(tmp_path, header):
 
 
 @pytest.mark.parametrize(
-    ("folder", "header"), [("Beads", "a: 1"), ("skip/2022", "a: 1"), ("x", "runType: BEADS")]
+    ("folder", "header"),
+    [
+        ("Beads", "a: 1"),
+        ("skip/2022", "a: 1"),
+        ("x", "runType: BEADS"),
+        ("x", "sampleType: Beads"),
+    ],
 )
 def test_beads_and_skipped_bins_are_read_only_if_named(tmp_path, folder, header):
     write_files(tmp_path / folder, bin_files(V2, CELLS, header=header))
@@ -200,7 +227,15 @@ def test_beads_and_skipped_bins_are_read_only_if_named(tmp_path, folder, header)
     assert len(read(tmp_path / folder)[0]) == (0 if folder == "x" else 3)
 
 
-def test_a_position_in_the_header(tmp_path):
-    files = bin_files(V2, CELLS, header="gpsLatitude: 57.68\ngpsLongitude: 11.5")
-    sample = read(write_files(tmp_path, files))[2][V2]
-    assert (sample.latitude, sample.longitude) == (57.68, 11.5)
+@pytest.mark.parametrize(
+    ("fix", "place"),
+    [
+        ("", (57.68, 11.5)),
+        ("May/22/2022 00:29:51.000 UTC", (57.68, 11.5)),
+        ("May/21/2022 20:00:00.000 UTC", (None, None)),
+    ],
+)
+def test_a_position_in_the_header_unless_its_fix_is_old(tmp_path, fix, place):
+    header = f"gpsLatitude: 57.68\ngpsLongitude: 11.5\ngpsTimeFromFix: {fix}"
+    sample = read(write_files(tmp_path, bin_files(V2, CELLS, header=header)))[2][V2]
+    assert (sample.latitude, sample.longitude) == place
