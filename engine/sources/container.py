@@ -17,10 +17,19 @@ from .damage import READ_ERRORS
 from .ifcb import is_bin_file
 from .locators import Locator
 from .members import Member
-from .names import is_container, is_flowcam_background, is_image, is_litter, printable
+from .names import (
+    FLOWCAM_BACKGROUND,
+    flowcam_list_of,
+    is_container,
+    is_flowcam_background,
+    is_image,
+    is_litter,
+    printable,
+)
 from .storage import stamp_of
 
-# A link, and a PNG whose JPEG twin may yet come, must wait for a second listing.
+# A link, a PNG whose JPEG twin may yet come, and a TIFF that may turn out to be a FlowCam's sheet,
+# must wait for a second listing.
 _LATER = """CREATE TABLE later (name TEXT, target TEXT, twin TEXT);
             CREATE INDEX by_target ON later (target)"""
 
@@ -60,6 +69,8 @@ class Container(ABC):
         for member in self.members():
             path = _tidy(member.name)
             folder, _, name = path.rpartition("/")
+            if name == FLOWCAM_BACKGROUND or name.endswith(".lst"):
+                seen.add(hash(path))
             if is_flowcam_background(name) and not _lies_in_litter(folder):
                 yield unread_flowcam_run(f"{self.name}/{path}", self.name)
             elif not is_image(name) or _lies_in_litter(folder):
@@ -71,7 +82,7 @@ class Container(ABC):
                 yield failed(id, self.name, reason, "repeated_name")
             else:
                 seen.add(hash(path))
-                if (twin := jpeg_twin(name)) or member.link:
+                if (twin := jpeg_twin(name)) or member.link or flowcam_list_of(name):
                     twin = twin and posixpath.join(folder, twin)
                     row = path, _tidy(member.link or member.name), twin
                     later.execute("INSERT INTO later VALUES (?, ?, ?)", row)
@@ -82,6 +93,9 @@ class Container(ABC):
         later.create_function("is_seen", 1, lambda path: hash(path) in seen)
         twins = later.execute("DELETE FROM later WHERE twin NOT NULL AND is_seen(twin)")
         yield from (PassedOver() for _ in range(twins.rowcount))
+        later.create_function("is_sheet", 1, lambda path: _is_sheet(path, seen))
+        for (path,) in later.execute("DELETE FROM later WHERE is_sheet(name) RETURNING name"):
+            yield unread_flowcam_run(f"{self.name}/{path}", self.name)
         if not later.execute("SELECT 1 FROM later").fetchone():
             return
         take = "DELETE FROM later WHERE target = ? RETURNING name"
@@ -125,6 +139,12 @@ class Container(ABC):
             return failed(self.name, self.name, reason, "unlisted")
         reason = f"container is damaged or truncated: {error}"
         return failed(self.name, self.name, reason, "damaged_container")
+
+
+def _is_sheet(path: str, seen: KeySet) -> bool:
+    background = posixpath.join(posixpath.dirname(path), FLOWCAM_BACKGROUND)
+    its_list = flowcam_list_of(path)
+    return its_list is not None and (hash(its_list) in seen or hash(background) in seen)
 
 
 def _tidy(name: str) -> str:

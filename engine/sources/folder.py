@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ..images.camera_names import jpeg_twin, start_time, time_of
@@ -11,6 +12,8 @@ from .contract import Entry, Item, PassedOver, Sample, failed, unread_flowcam_ru
 from .folder_tree import is_folder
 from .locators import Locator
 from .names import (
+    FLOWCAM_BACKGROUND,
+    flowcam_list_of,
     folder_name,
     is_flowcam_background,
     is_hidden,
@@ -53,7 +56,7 @@ class Folder:
             with scan(self.path) as files:
                 for file in files:
                     name = file.name
-                    if is_flowcam_background(name):
+                    if is_flowcam_background(name) or self._is_sheet(name):
                         yield unread_flowcam_run(above + printable(name), self.name)
                     elif is_image(name) and not is_folder(file) and not self._has_twin(name):
                         id, time = above + printable(name), time_of(name)
@@ -82,6 +85,13 @@ class Folder:
 
     def estimate(self) -> int:
         return self.images
+
+    def _is_sheet(self, name: str) -> bool:
+        return bool(flowcam_list_of(name)) and is_image(name) and self._has_background
+
+    @cached_property
+    def _has_background(self) -> bool:
+        return is_file(os.path.join(self.path, FLOWCAM_BACKGROUND))
 
     def _has_twin(self, name: str) -> bool:
         twin = jpeg_twin(name)

@@ -6,6 +6,9 @@ from ..images.camera_names import is_side_file
 
 _IMAGES = (".jpeg", ".jpg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_SHEET = re.compile(r"(.+)_\d{6}(?:_bin)?\.tif")
+
+FLOWCAM_BACKGROUND = "cal_image_000001.tif"
 
 
 def is_hidden(name: str) -> bool:
@@ -24,6 +27,12 @@ def is_image(name: str) -> bool:
 
 def is_flowcam_background(name: str) -> bool:
     return name.startswith("cal_image_") and name.endswith(".tif")
+
+
+def flowcam_list_of(name: str) -> str | None:
+    """The list that a file would belong to, if it is named as a FlowCam's sheet or mask is."""
+    match = _SHEET.fullmatch(name) if name.endswith(".tif") else None
+    return match and f"{match[1]}.lst"
 
 
 def printable(name: str) -> str:

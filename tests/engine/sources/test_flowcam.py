@@ -85,8 +85,19 @@ def test_a_truncated_list_gives_no_wrong_particle(tmp_path_factory, share):
     assert bool(reasons) == (len(images) < 9)
 
 
-def test_a_run_whose_list_is_not_read_is_reported(tmp_path):
-    files = flowcam_files()
-    files = {"a.tar": tar_of(files), **files, "run.lst": b"0\t1\tanother program's"}
-    reasons = read(write_files(tmp_path, files))[1]
-    assert list(reasons) == ["cal_image_000001.tif", "a.tar/cal_image_000001.tif"]
+@pytest.mark.parametrize(
+    ("pack", "lacking"),
+    [(tar_of, ""), (tar_of, "cal_image_000001.tif"), (zip_of, "run.lst"), (None, "run.lst")],
+)
+def test_sheets_whose_list_is_not_read_are_errors_and_no_organisms(tmp_path, pack, lacking):
+    run = {name: data for name, data in sorted(flowcam_files().items())[::-1] if name != lacking}
+    files = below("run", run) | {"crops/cell_000001.tif": run["run_000001.tif"]}
+    name = "a.zip" if pack is zip_of else "a.tar"
+    images, reasons, _, _ = read(write_files(tmp_path, {name: pack(files)} if pack else files))
+    assert [id.rpartition("/")[2] for id in images] == ["cell_000001.tif"]
+    assert {id.rpartition("/")[2] for id in reasons} == {n for n in run if n.endswith(".tif")}
+
+
+def test_another_programs_list_is_no_run(tmp_path):
+    files = {"a.lst": b"0\t1\ta.tif", "a.tif": flowcam_files()["run_000001.tif"]}
+    assert list(read(write_files(tmp_path, files))[0]) == ["a.tif"]
