@@ -138,7 +138,8 @@ def _is_labels(name: str, files: FileSet) -> bool:
     """A `.tsv` counts whatever it holds, so that one with no ids is refused."""
     if name.lower().endswith(".tsv"):
         return is_table_name(posixpath.basename(name))
-    return is_table(name, files.open, "object_id")
+    is_csv = name.lower().endswith(".csv")  # which may be a plain table of labels
+    return is_table(name, files.open, "object_annotation_status" if is_csv else "object_id")
 
 
 def _tables_and_zips(root: Path) -> Iterator[Path]:

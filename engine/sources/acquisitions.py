@@ -8,8 +8,9 @@ or in many. Its volume is that of the water which its images stand for:
                        x sample_total_volume (L) / sample_concentrated_sample_volume (mL)
     FlowCam        acq_fluid_volume_imaged (mL) x sample_volconc
                        x sample_initial_col_vol_m3 / sample_conc_vol_ml
+    IFCB           acq_volume_sampled (mL)
 
-A UVP's table gives the volume of one frame, but not how many frames were taken.
+A UVP's table gives the volume of one frame, but not how many frames were used.
 """
 
 import math
@@ -22,6 +23,7 @@ from .ecotaxa_table import Row
 from .notation import amount, number, position
 
 _MESHES = ("acq_minimum_mesh", "acq_maximum_mesh", "acq_min_mesh", "acq_max_mesh")
+_MESHES += ("acq_min_esd", "acq_max_esd")
 # The columns of what was imaged, of its factor, of the concentrate, and of the water with its mL.
 _FLOW_CELLS = (
     (
@@ -72,10 +74,14 @@ def _volume(row: Row) -> tuple[float | None, str]:
         if volume := amount(row.text(imaged).lower().removesuffix("ml").rstrip("_ ")):
             volume *= amount(row.text(factor)) or 1
             kept, water = amount(row.text(concentrate)), amount(row.text(collected))
-            if kept and water:
+            if not kept and amount(row.text("sample_volconc")) not in (None, 1):
+                volume = None  # in older tables it is no factor, but the concentrate's millilitres
+            elif kept and water:
                 # Less water than was kept of it means that the units are others.
                 volume = volume * water * unit / kept if water * unit >= kept else None
             return volume, " ".join(str(number(row.text(mesh))) for mesh in _MESHES)
+    if "acq_resolution_pixel_per_micron" in row.cells:
+        return amount(row.text("acq_volume_sampled")), ""
     water, parts = amount(row.text("sample_tot_vol")), amount(row.cells.get("acq_sub_part", "1"))
     # As in EcoTaxa's own sums, each scan of a catch is a fraction of it.
     return water and parts and water * 1e6 / parts, row.text("acq_id")
@@ -85,6 +91,8 @@ def _pixel_um(row: Row) -> float | None:
     """None where neither the column's name nor the instrument tells the unit."""
     if millimetres := amount(row.text("process_particle_pixel_size_mm")):
         return millimetres * 1000
+    if pixels := amount(row.text("acq_resolution_pixel_per_micron")):
+        return 1 / pixels
     if not (size := amount(row.text("process_pixel")) or amount(row.text("acq_pixel"))):
         return None
     made_by = " ".join(map(row.text, ("acq_instrument", "acq_software", "process_software")))

@@ -3,6 +3,7 @@
 import csv
 import logging
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ INSTRUMENT = "EcoTaxa"
 
 _SCHEMA = """CREATE TABLE objects (id TEXT, tsv TEXT, PRIMARY KEY (id, tsv)) WITHOUT ROWID;
              CREATE TABLE files (name TEXT PRIMARY KEY) WITHOUT ROWID"""
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
 _MEET = "INSERT OR IGNORE INTO files VALUES (?)"
 
 
@@ -142,8 +144,9 @@ def items_of(files: FileSet, id: str) -> Iterator[Item]:
 def _item(row: Row, files: FileSet, table: str, id: str, met: Connection) -> Item:
     path, place = row.path_from(table), join(id, printable(table))
     met.execute(_MEET, (printable(path),))
-    if not row.id:
-        reason = "the table's row has no object_id"
+    if not row.id or _ROUNDED.fullmatch(row.id):
+        rounded = "a spreadsheet has rounded the row's object_id: open that column as text"
+        reason = rounded if row.id else "the table's row has no object_id"
         return failed(f"{place}#line {row.line}", row.sample or place, reason, "unnamed_image")
     if not met.execute("INSERT OR IGNORE INTO objects VALUES (?, ?)", (row.id, place)).rowcount:
         return PassedOver()  # a further view of an object

@@ -1,20 +1,25 @@
-"""An EcoTaxa table: `ecotaxa*.tsv` or `.txt`, tab-separated, with a row for each image.
+"""An EcoTaxa table: `ecotaxa*.tsv`, `.txt` or `.csv`, with a row for each image.
 
 Row 1 names the columns. Row 2 may give their types, as `[t]` and `[f]`. EcoTaxa writes UTF-8,
-and the instruments' software Latin-1. Image paths are relative to the table.
+and the instruments' software Latin-1. Image paths are relative to the table. Tabs separate the
+cells, or semicolons or commas once a spreadsheet has saved it.
 """
 
 import csv
 import posixpath
-import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import IO
 
 from .damage import Damage
 from .notation import lines_of, moment
 
 _HEAD = 1 << 16
+_SEPARATORS = "\t;,"
+_MOST_LINES_IN_A_ROW = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,30 +49,63 @@ def leads_outside(path: str) -> bool:
 
 
 def is_table_name(name: str) -> bool:
-    return name[:7].lower() == "ecotaxa" and name.lower().endswith((".tsv", ".txt"))
+    return name[:7].lower() == "ecotaxa" and name.lower().endswith((".tsv", ".txt", ".csv"))
 
 
 def has_column(table: IO[bytes], name: str, column: str) -> bool:
-    """A `.txt` may be someone's notes on a table, so there the column must stand beside a tab."""
-    pattern = rf'\t[ "]*{column}|{column}[ "]*\t' if name.lower().endswith(".txt") else column
-    return re.search(pattern.encode(), table.read(_HEAD).lower()) is not None
+    """Any but a `.tsv` may be someone's notes on a table, so there it must stand in a header."""
+    # Less its zeros, UTF-16 is found too, and so refused and not passed over.
+    head = table.read(_HEAD).replace(b"\0", b"").lstrip(b"\xff\xfe")
+    if name.lower().endswith(".tsv"):
+        return column.encode() in head.lower()
+    lines = (_decode(line.decode("latin-1")) for line in head.splitlines())
+    return any(_header(line, ("object_id", column)) for line in lines)
 
 
 def read_rows(table: IO[bytes], *required: str) -> Iterator[Row]:
     """The header is the first row that names `object_id` and the `required` columns."""
     required = ("object_id", *required)
-    lines = map(_decode, lines_of(table))
-    header: list[str] = []
-    for number, line in enumerate(lines, start=1):
-        # A line at a time, so that one stray quote cannot swallow the rows after it.
-        cells = next(csv.reader([line], delimiter="\t")) if '"' in line else line.split("\t")
-        if not header:
-            names = [cell.strip().lower() for cell in cells]
-            header = names if set(required) <= set(names) else []
-        elif line.strip() and cells[0].strip().lower() not in ("[t]", "[f]"):
+    lines = enumerate(map(_decode, lines_of(table)), start=1)
+    if not (found := next(filter(None, (_header(line, required) for _, line in lines)), None)):
+        raise Damage(f"it has no header with {' and '.join(required)}, in UTF-8 or Latin-1")
+    header, separator = found
+    ahead = deque(islice(lines, _MOST_LINES_IN_A_ROW))
+    while ahead:
+        number = ahead[0][0]
+        cells, taken = _cells((line for _, line in ahead), separator, len(header))
+        for _ in range(taken):
+            ahead.popleft()
+        ahead.extend(islice(lines, taken))
+        if separator != "\t" and any(map(str.strip, cells[len(header) :])):
+            raise Damage(
+                f"line {number} has more cells than the header: "
+                f"put quotes around text that contains {separator!r}"
+            )
+        if any(map(str.strip, cells)) and cells[0].strip().lower() not in ("[t]", "[f]"):
             yield _row(number, dict(zip(header, cells, strict=False)))
-    if not header:
-        raise Damage(f"it has no tab-separated header with {' and '.join(required)}")
+
+
+def _header(line: str, required: tuple[str, ...]) -> tuple[list[str], str] | None:
+    """The columns' names, and their separator."""
+    for separator in _SEPARATORS:
+        names = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
+        if set(required) <= set(names):
+            return names, separator
+    return None
+
+
+def _cells(lines: Iterator[str], separator: str, width: int) -> tuple[list[str], int]:
+    """The first row's, and how many lines it takes. A stray quote swallows no row or cell."""
+    line = next(lines)
+    if '"' not in line:
+        return line.split(separator), 1
+    reader = csv.reader(chain([line], lines), delimiter=separator, strict=True)
+    with suppress(csv.Error):
+        cells = next(reader)
+        holds_row = any("\n" in cell and cell.count(separator) >= width - 1 for cell in cells)
+        if reader.line_num == 1 or (len(cells) <= width and not holds_row):
+            return cells, reader.line_num
+    return [cell.strip().strip('"') for cell in line.split(separator)], 1
 
 
 def _decode(line: str) -> str:

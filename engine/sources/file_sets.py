@@ -3,13 +3,14 @@
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import filterfalse, islice
 from tempfile import NamedTemporaryFile
 from typing import IO, Protocol
 
 from ..images.decoding import MAX_BYTES
 from .damage import READ_ERRORS, Damage
-from .ecotaxa_table import has_column, is_table_name
+from .ecotaxa_table import has_column, is_table_name, leads_outside, read_rows
 from .folder import name_hash
 from .locators import Locator, nested
 from .members import Member
@@ -148,6 +149,20 @@ def is_table(name: str, open: Opener, column: str = "img_file_name") -> bool:
         return False
     try:
         with open(name) as file:
-            return has_column(file, name, column)
+            if not has_column(file, name, column):
+                return False
+        is_csv = name.lower().endswith(".csv")
+        return not (is_csv and column == "img_file_name") or _leads_to_image(name, open)
     except READ_ERRORS:
         return True
+
+
+def _leads_to_image(table: str, open: Opener) -> bool:
+    """A `.csv` is often an analysis's copy of a table, which lies anywhere."""
+    with open(table) as file:
+        images = [row.image for row in islice(read_rows(file, "img_file_name"), 10)]
+    for image in filterfalse(leads_outside, images):
+        path = posixpath.join(posixpath.dirname(table), image)
+        with suppress(KeyError, *READ_ERRORS), open(path):
+            return True
+    return False

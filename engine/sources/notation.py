@@ -18,7 +18,7 @@ _ANGLE = re.compile(
     rf"([NSEW+-]?)\s*{_PART}(?:[°º:\s]+{_PART}(?:['\u2032:\s]+{_PART})?)?[°º'\"\u2032\u2033\s]*([NSEW]?)"
 )
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y")
-_DATES += ("%b %d, %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y")
+_DATES += ("%b %d, %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%y")
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
 
 
@@ -94,6 +94,8 @@ def _date(text: str) -> date | None:
 
 def _clock(text: str) -> time | None:
     """Spreadsheets drop leading zeros. Up to four digits are HHMM, as they are to EcoTaxa."""
+    if re.fullmatch(r"0?[1-9][.,]00|[12]\d[.,]00", text):
+        return None  # 12.00 may be noon, or 00:12 in a column with two decimals
     if digits := re.fullmatch(r"(\d{1,6})(?:[.,]0+)?", text):
         short, long = digits[1].zfill(4) + "00", digits[1].zfill(6)
         for six in (short, long) if len(short) == 6 else (long,):

@@ -31,6 +31,8 @@ def sample_of(root, *rows, **cells):
         (SCOPE | NET | {"sample_dilution_factor": 0.5}, 500),
         (SCOPE | NET | {"sample_total_volume": 0.04}, None),
         (FLOWCAM | {"acq_fluid_volume_imaged": "0.25_ml"}, 500),
+        ({"sample_volconc": 250, "acq_fluid_volume_imaged": "0.25_ml"}, None),
+        ({"acq_resolution_pixel_per_micron": 3.4, "acq_volume_sampled": 4.9}, 4.9),
         ({"acq_volimage": 0.6}, None),
     ],
 )
@@ -44,6 +46,7 @@ def test_volumes(tmp_path, cells, millilitres):
         (SCOPE, SCOPE, 5),
         (SCOPE, {"acq_imaged_volume": ""}, None),
         (SCOPE | {"acq_minimum_mesh": 20}, SCOPE | {"acq_minimum_mesh": 200}, 2.5),
+        (SCOPE | {"acq_min_esd": 20}, SCOPE | {"acq_min_esd": 200}, 2.5),
         ({"sample_tot_vol": 8, "acq_sub_part": 2}, {"sample_tot_vol": 8, "acq_sub_part": 2}, 4e6),
         ({"sample_tot_vol": 8, "acq_sub_part": 2}, {"sample_tot_vol": 8, "acq_sub_part": 8}, None),
     ],
@@ -61,6 +64,7 @@ def test_passes_add_up_and_size_fractions_must_agree(tmp_path, first, second, mi
         ({"acq_instrument": "PlanktoScope v2.6", "process_pixel": 0.75}, 0.75),
         ({"acq_instrument": "flowcam", "process_pixel": 0.56}, 0.56),
         ({"process_particle_pixel_size_mm": 0.0106}, 10.6),
+        ({"acq_resolution_pixel_per_micron": 4}, 0.25),
         ({"acq_instrument": "our own", "process_pixel": 0.75}, None),
     ],
 )
@@ -82,7 +86,7 @@ def test_a_date_that_reads_two_ways_is_named_once(tmp_path, caplog):
     assert caplog.text.count("line 2: the time '03/04/2021 '") == len(caplog.records) == 1
 
 
-@pytest.mark.parametrize("name", ["ecotaxa_a.txt", "Ecotaxa_a.tsv", "ECOTAXA.TSV"])
+@pytest.mark.parametrize("name", ["ecotaxa_a.txt", "Ecotaxa_a.tsv", "ECOTAXA.TSV", "ecotaxa_a.csv"])
 def test_names_of_tables(tmp_path, name):
     said = {"object_annotation_status": "V", "object_annotation_category": "egg"}
     files = table_files(name=name, **said)
@@ -92,7 +96,7 @@ def test_names_of_tables(tmp_path, name):
 
 
 def test_notes_on_ecotaxa_are_no_table(tmp_path):
-    notes = b"Fill in object_id and img_file_name first"
+    notes = b"Fill in object_id, img_file_name, and so on"
     root = write_files(tmp_path, {"EcoTaxa notes.txt": notes, "a.jpg": jpeg(0)})
     assert (list(read(root)[0]), read_validated(root)) == (["a.jpg"], None)
 

@@ -1,3 +1,5 @@
+import csv
+import io
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -6,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from archives import jpeg, write_files
-from instruments import V2, below, bin_files, cell, ecotaxa_files, read
+from instruments import V2, below, bin_files, cell, ecotaxa_files, read, table_files
 
 from codend.analysis import evaluate
 from codend.engine import CodendError
@@ -81,10 +83,44 @@ def test_faults_are_error_rows(packed):
     }
 
 
-def test_a_table_with_another_separator_is_named(packed):
-    files = ecotaxa_files([])
-    reasons = read(packed({TABLE: files[TABLE].replace(b"\t", b";")}))[1]
-    assert ["tab-separated" in reason for reason in reasons.values()] == [True]
+@pytest.mark.parametrize("separator", "\t;,")
+@pytest.mark.parametrize("name", [TABLE, "ecotaxa_net.csv"])
+def test_a_table_that_a_spreadsheet_saved(packed, name, separator):
+    header = "object_id sample_comment img_file_name sample_id object_date object_time object_lat"
+    cells = ['torn net;\n\n5" mesh,\tmended', "0.jpg", "s", "20/04/2014", "04:20", "60,5"]
+    text = io.StringIO()
+    rows = [header.split(), ["o1", *cells], [""] * 7, ["o2", *cells]]
+    csv.writer(text, delimiter=separator).writerows(rows)
+    files = {name: text.getvalue().encode("utf-8-sig"), "0.jpg": jpeg(0)}
+    images, reasons, samples, _ = read(packed(files))
+    assert (list(images), reasons, samples["s"].time) == (["o1", "o2"], {}, TIME)
+
+
+def test_stray_quotes_swallow_no_row_and_no_cell(packed):
+    notes = ['"torn', "fine", 'mesh of 5"', '"big" one']
+    files = table_files(*({"sample_comment": note, "sample_tot_vol": 2} for note in notes))
+    images, reasons, samples, _ = read(packed(files))
+    assert (len(images), reasons, samples["s"].volume_ml) == (4, {}, 2e6)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda text: text.encode("utf-16"), "UTF-8 or Latin-1"),
+        (lambda text: text.replace("\t", ",").replace("net1", "a,b").encode(), "more cells"),
+        (lambda text: text.replace("o1", "2.01E+13").replace("o2", "2.01E+13").encode(), "rounded"),
+    ],
+)
+def test_what_a_spreadsheet_spoilt_is_named(packed, change, cause):
+    files = ecotaxa_files(["o1", "o2"])
+    images, reasons, _, _ = read(packed(files | {TABLE: change(files[TABLE].decode())}))
+    assert not images and cause in next(iter(reasons.values()))
+
+
+def test_a_csv_that_lies_away_from_its_images_is_no_table(packed):
+    root = packed({"ecotaxa_all.csv": b"object_id,img_file_name\no,b.jpg\n", "a.jpg": jpeg(0)})
+    images, reasons, _, _ = read(root)
+    assert (len(images), reasons, read_validated(root)) == (1, {}, None)
 
 
 def test_a_table_without_images_leaves_loose_images_alone(packed):
