@@ -116,8 +116,8 @@ class _Trial:
 def _cross_validate(fitter: Fitter, targets: np.ndarray, random: np.random.Generator) -> _Trial:
     """The best settings. Each fold's logits are from those that were best on the other folds."""
     count = len(targets)
-    folds = np.empty(count, int)
-    folds[np.lexsort([random.random(count), targets.argmax(axis=1)])] = np.arange(count) % _FOLDS
+    # Not stratified: a fold would then take away only a rare class's rivals, which flatters.
+    folds = random.permutation(count) % _FOLDS
     trials = []
     for variance in _VARIANCES:
         own, shared = np.zeros_like(targets), np.zeros_like(targets)
