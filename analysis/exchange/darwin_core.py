@@ -13,6 +13,7 @@ from ...engine.store.run import Run
 from ..counts.measures import MAX_UNSIZED
 from ..inputs.checked_images import CheckedImages, with_checked
 from ..inputs.database import Database, Relation, connect
+from ..inputs.predictions import model_answers
 from ..inputs.sampling_effort import read_samples
 from ..inputs.stray_times import read_dates
 from ..saving import check_output
@@ -113,7 +114,7 @@ class DarwinCore:
                 timezone=self.timezone,
             )
             samples.warn_of_losses()
-            images = with_checked(database, database.read(run, every_column=True), sure)
+            images = with_checked(database, model_answers(database, run, every_column=True), sure)
             tallies = _tally(
                 database, samples.retimed(database, without_wrong_times(images, strays))
             )

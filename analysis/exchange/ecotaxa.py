@@ -182,7 +182,8 @@ class EcoTaxa:
             next(validated_in(Path(self.validated)), None)  # refuses what is no export
             for row in rows_in(Path(self.validated)):
                 is_judged = bool(row.validated) or row.is_dubious
-                yield row.id, is_judged, row.text(_CATEGORY), row.text(_CATEGORY_ID)
+                for id in {row.id, _before_export(row.id)}:
+                    yield id, is_judged, row.text(_CATEGORY), row.text(_CATEGORY_ID)
         for one in objects_in(_sources(run)) if from_ecotaxa else ():
             yield one.id, bool(one.validated) or one.is_dubious, one.category, one.category_id
 
@@ -286,6 +287,11 @@ def _row(entry: Entry, image: str, label: str, confidence: float, status: str) -
 
 def _as_text(text: str) -> str:
     return text if text[:1].isalnum() else defuse(pa.array([text]))[0].as_py()
+
+
+def _before_export(id: str) -> str:
+    """Without the apostrophe that `_as_text` gave it."""
+    return id[1:] if id.startswith("'") and _as_text(id[1:]) == id else id
 
 
 def _name_of(entry: Entry) -> str:

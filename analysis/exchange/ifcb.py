@@ -20,7 +20,7 @@ from ..inputs.checked_images import CheckedImages, with_checked
 from ..inputs.class_tables import read_thresholds
 from ..inputs.columns import indices_of, scores_of
 from ..inputs.database import Database, Relation, connect, first_column
-from ..inputs.predictions import listed
+from ..inputs.predictions import listed, model_answers
 from ..inputs.sampling_effort import empty_samples, read_samples
 from .contract import Written
 
@@ -46,7 +46,7 @@ class Ifcb:
             raise CodendError(f"the IFCB dashboard reads only ASCII names, not {listed(foreign)}")
         thresholds = np.asarray(read_thresholds(self.threshold, run.classes), np.float64)
         with connect() as database, atomic_folder(path) as folder:
-            predictions = database.read(run)
+            predictions = model_answers(database, run)
             empty_bins = _empty_bins(database, run, predictions)
             answers = with_checked(database, predictions.select("*, label AS predicted"), sure)
             ordered = _bin_images(answers).order("bin, roi").to_arrow_reader(8192)

@@ -55,9 +55,9 @@ class Predictions:
         return database.from_table(self.rows)
 
 
-def model_answers(database: Database, run: Run) -> Relation:
+def model_answers(database: Database, run: Run, every_column: bool = False) -> Relation:
     """The predictions. In a refitted run, people's labels must not pass for the model's."""
-    rows = database.read(run)
+    rows = database.read(run, every_column=every_column)
     if run.is_refitted:
         return rows.select("* REPLACE (coalesce(model_label, label) AS label)")
     return rows

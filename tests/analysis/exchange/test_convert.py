@@ -19,7 +19,7 @@ from PIL import Image
 
 from codend.analysis import compare, convert, count
 from codend.engine import CodendError, classify, open_run
-from codend.review import Review
+from codend.review import Review, refit
 
 TERMS = "http://rs.tdwg.org/dwc/terms/"
 EMPTY, BROKEN = "D20220523T000000_IFCB134", "D20220524T000000_IFCB134"
@@ -147,6 +147,14 @@ def test_an_ecotaxa_update_leaves_validated_objects_and_metadata_alone(mixed, tm
         convert(mixed, mixed.parent / "archive/a.zip", to="ecotaxa")
 
 
+def test_an_object_whose_id_gained_an_apostrophe_is_spared_too(run, tmp_path):
+    lines = ecotaxa_rows(convert(run, tmp_path / "ecotaxa_a.tsv", to="ecotaxa").path)
+    (id,) = (id for id in lines if id.startswith("'="))
+    since = annotated(tmp_path / "since", (id, "dubious", "mine", ""))
+    later = convert(run, tmp_path / "ecotaxa_b.tsv", to="ecotaxa", validated=since)
+    assert ecotaxa_rows(later.path).keys() == lines.keys() - {id}
+
+
 def annotated(folder, *rows):
     """Each row is an id, a status, a category and its id."""
     names = [f"object_annotation_{name}" for name in ("status", "category", "category_id")]
@@ -216,6 +224,27 @@ def test_ifcb_scores(run, tmp_path):
         assert list(file["class_name"].asstr()) == [
             row["label"] if row["raw_confidence"] > threshold else "unclassified" for row in rows
         ]
+
+
+def test_a_persons_label_in_a_refitted_run_never_passes_for_the_models(tiny, tmp_path):
+    archive = write_files(tmp_path / "in", bin_files(V2, [cell(n) for n in range(1, 13)]))
+    classify(archive, tmp_path / "run", model=tiny, workers=1, embeddings=True)
+    ids, labels = sorted(table(tmp_path / "run")), ["odd"] + ["usual"] * 11
+    Review(tmp_path / "run").record(pa.table({"id": ids, "label": labels}))
+    refit(tmp_path / "run", new := tmp_path / "new")
+    convert(new, tmp_path / "scores", to="ifcb")
+    with h5py.File(tmp_path / "scores" / f"{V2}_class.h5") as file:
+        top = file["class_labels"].asstr()[:][file["output_scores"][:].argmax(axis=1)]
+        assert list(file["class_name_auto"].asstr()) == list(top) and top[0] != "odd"
+        assert list(file["class_name"].asstr()) == labels
+
+    Review(new).record(pa.table({"id": ids[:1], "label": ["unsure"]}))
+    (taxa := tmp_path / "taxa.csv").write_text("class,taxon,lsid\nodd,Odd,1\nusual,Usual,2\n")
+    with zipfile.ZipFile(
+        convert(new, tmp_path / "a.zip", to="dwc", taxa=taxa, **PLACE).path
+    ) as dwc:
+        found = pd.read_csv(dwc.open("occurrence.txt"), sep="\t")
+    assert list(found.scientificName[found.occurrenceStatus == "present"]) == ["Usual"]
 
 
 def test_ifcb_scores_are_laid_out_as_a_real_file_is(run, data, tmp_path):
