@@ -17,12 +17,20 @@ from .errors import CodendError
 MAX_BYTES = 2 << 30
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100
+_FENCE = "```"  # ends a table that was copied from Markdown
 # How a cell that a spreadsheet would run as a formula begins. An apostrophe keeps it text.
 _FORMULA = r"'*[=+\-@\t\r]"
 # How R, pandas and spreadsheets write an unknown value.
 _UNKNOWN = ("NA", "<NA>", "N/A", "#N/A")
-_NO_NUMBER = ("NaN", "na", "n/a", "NULL", "null", "-")
+_NO_NUMBER = ("NaN", "nan", "na", "n/a", "NULL", "null", "-")
 _COMMA = re.compile(r"[-\u2212]?\d+,\d+(?:[eE][-+]?\d+)? ?%?")
+_POINT = re.compile(_COMMA.pattern.replace(",", r"\."))
+_EITHER = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")  # 1,250 has decimals, or thousands
+# Numbers in which a mark can only group thousands, as in 1,250.5 and 1.250.000.
+_THOUSANDS = {
+    ",": re.compile(r"[-\u2212]?[1-9]\d{0,2}(,\d{3})+(,\d{3}|\.\d+)"),
+    ".": re.compile(r"[-\u2212]?[1-9]\d{0,2}(\.\d{3})+(\.\d{3}|,\d+)"),
+}
 _GROUPING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")  # as in 1 250 and 1'250
 _AS_IN_PYTHON = str.maketrans({",": ".", "\u2212": "-"})
 
@@ -72,22 +80,32 @@ def read_table(path: Path, required: Sequence[Column]) -> pa.Table:
 def read_numbers(
     path: Path, table: pa.Table, column: str, most: float = math.inf
 ) -> list[float | None]:
-    """A column of `read_table` as numbers, None where unknown. Takes 0.5, 0,5 and 50%.
+    """A column of `read_table` as numbers, None where unknown. Takes 0.5, 0,5, 1,250.5, 50%.
 
     No number of the column can be above `most`, which may tell how to read 1,250.
     """
     cells = ["" if cell in _NO_NUMBER else cell for cell in table[column].to_pylist()]
-    # In 1,250 the comma may group thousands, unless another cell shows that it marks decimals.
-    grouped = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")
-    texts = (cell for texts in table.columns for cell in texts.unique().to_pylist())
-    decimal_commas = any(_COMMA.fullmatch(cell) and not grouped.fullmatch(cell) for cell in texts)
+    is_clear = most <= 1000
+    for mark, grouped in _THOUSANDS.items():
+        decimal = _COMMA if mark == "," else _POINT
+        if any(map(grouped.fullmatch, cells)) and not _shows(decimal, cells):
+            cells = [
+                cell.replace(mark, "").replace(",", ".")
+                if grouped.fullmatch(cell) or _EITHER.fullmatch(cell)
+                else cell
+                for cell in cells
+            ]
+            is_clear = True
+    # In 1,250 the comma may group thousands, unless other cells show that it marks decimals.
+    texts = [cell for texts in table.columns for cell in texts.unique().to_pylist()]
+    decimal_commas = _shows(_COMMA, cells) or (_shows(_COMMA, texts) and not _shows(_POINT, texts))
     numbers: list[float | None] = []
     for cell in cells:
         try:
             number = float(_GROUPING.sub("", cell).removesuffix("%").translate(_AS_IN_PYTHON))
         except ValueError:
             number = math.nan
-        ambiguous = most > 1000 and grouped.fullmatch(cell) and ("," in cell) != decimal_commas
+        ambiguous = not is_clear and _EITHER.fullmatch(cell) and ("," in cell) != decimal_commas
         if ambiguous or (cell and not math.isfinite(number)):
             fault = "can be read in two ways" if ambiguous else "is not a number"
             raise CodendError(f"{path}: the {column} {cell!r} {fault}: write it like 1250 or 1.25")
@@ -95,6 +113,11 @@ def read_numbers(
             number /= 100
         numbers.append(number if cell else None)
     return numbers
+
+
+def _shows(decimal: re.Pattern[str], cells: Iterable[str]) -> bool:
+    """Whether some cell leaves no doubt that its mark is a `decimal` one."""
+    return any(decimal.fullmatch(cell) and not _EITHER.fullmatch(cell) for cell in cells)
 
 
 def as_id(path: str) -> str:
@@ -161,7 +184,7 @@ def _read_rows(
                 f"{path}, line {above + rows.line_num}, has more cells than the header: "
                 f"put quotes around text that contains {separator!r}"
             )
-        if any(cells):
+        if any(cells) and cells != [_FENCE]:
             for column, cell in zip(columns, cells + [""] * len(header), strict=False):
                 column.append(cell)
     if row:

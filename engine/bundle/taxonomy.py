@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,12 @@ LEAF = "label"
 MAX_RANKS = 50
 
 _LABEL = ("label", "taxon")
+_NOTES = ("note", "notes", "remark", "remarks", "comment", "comments")
+_LINNAEAN = [
+    prefix + rank
+    for rank in ("kingdom", "phylum", "class", "order", "family", "tribe", "genus", "species")
+    for prefix in ("super", "", "sub", "infra")
+]
 
 
 class Taxon(NamedTuple):
@@ -141,7 +148,7 @@ def carries_taxonomy(folder: Path) -> bool:
 def read_taxonomy(source: str | Path | Taxonomy) -> Taxonomy:
     """From a table, a bundle or run that carries one, or "zoolake" for the built-in model's.
 
-    Every column but `label` is a rank, the highest first.
+    Every column but `label` and notes is a rank: the highest first, unless their names tell.
     """
     if isinstance(source, Taxonomy):
         return source
@@ -154,8 +161,10 @@ def read_taxonomy(source: str | Path | Taxonomy) -> Taxonomy:
         path = path / "reference" / FILE
     columns = read_table(path, [_LABEL]).to_pydict()
     labels = columns.pop("label")
+    columns = {name: cells for name, cells in columns.items() if name not in _NOTES}
     if not labels or not 1 <= len(columns) <= MAX_RANKS:
         raise CodendError(f"{path} needs rows with a label, and 1 to {MAX_RANKS} columns of ranks")
+    columns = _highest_first(path, labels, columns)
     ranks, lineages = tuple(columns), _lineages(path, labels, columns)
     labels_of_lineage = Counter(lineages.values())
     for label in labels:
@@ -163,6 +172,23 @@ def read_taxonomy(source: str | Path | Taxonomy) -> Taxonomy:
             lineages[label] += (Taxon(len(columns), label),)
             ranks = (*columns, LEAF)
     return Taxonomy(path, ranks, lineages)
+
+
+def _highest_first(
+    path: Path, labels: list[str], columns: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """With the Linnaean ranks in their order, if that makes a tree: a `class` may be no rank."""
+    known = [name for name in columns if name in _LINNAEAN]
+    ordered = sorted(known, key=_LINNAEAN.index)
+    if known == ordered:
+        return columns
+    places = dict(zip(known, ordered, strict=True))
+    for names in (list(columns)[::-1], [places.get(name, name) for name in columns]):
+        if [name for name in names if name in known] == ordered:
+            with suppress(CodendError):
+                _lineages(path, labels, tree := {name: columns[name] for name in names})
+                return tree
+    return columns
 
 
 def _lineages(path: Path, labels: list[str], columns: dict[str, list[str]]) -> dict[str, Lineage]:

@@ -27,6 +27,7 @@ def read(tmp_path):
         "id,label\na/1.jpeg,daphnia\né.jpeg,water flea",
         "\ufeffID;Class\r\na/1.jpeg;daphnia\r\n;\r\né.jpeg;water flea\r\n",
         'Lake, 2020\n\n"id"\t"label"\t\n a/1.jpeg \t"daphnia"\t\né.jpeg\twater flea\n',
+        "```csv\nid,label\na/1.jpeg,daphnia\né.jpeg,water flea\n```\n",
         "sep=;\nid;label\ra/1.jpeg;daphnia\ré.jpeg;water flea\r",
     ],
 )
@@ -61,6 +62,8 @@ def test_faults_are_named(read, content, cause):
     [
         (["0.5", "", "2e3", "1.250"], [0.5, None, 2000, 1.25]),
         (["0,5", "1,250"], [0.5, 1.25]),
+        (["1,234.5", "2,000", "2.250", "nan"], [1234.5, 2000, 2.25, None]),
+        (["1.234,5", "2.000", "2,250", "1.000.000"], [1234.5, 2000, 2.25, 1e6]),
         (["90%", "7,5 %"], [0.9, 0.075]),
     ],
 )
@@ -68,10 +71,18 @@ def test_numbers_as_people_write_them(tmp_path, cells, numbers):
     assert read_numbers(tmp_path, pa.table({"n": cells}), "n") == numbers
 
 
-@pytest.mark.parametrize("cells", [["1,250"], ["0,5", "1.250"], ["high"], ["nan"], ["1,234.5"]])
+@pytest.mark.parametrize(
+    "cells", [["1,250"], ["0,5", "1.250"], ["high"], ["inf"], ["0,5", "1,234.5"]]
+)
 def test_doubtful_numbers_are_refused(tmp_path, cells):
     with pytest.raises(CodendError, match=cells[-1]):
         read_numbers(tmp_path, pa.table({"n": cells}), "n")
+
+
+def test_a_list_in_another_column_is_no_decimal_comma(tmp_path):
+    table = pa.table({"ml": ["1,250"], "bottles": ["1,2"], "depth": ["2.5"]})
+    with pytest.raises(CodendError, match="two ways"):
+        read_numbers(tmp_path, table, "ml")
 
 
 @given(st.text("=+-@'a1", min_size=1, max_size=4))

@@ -33,6 +33,23 @@ def test_a_table_as_a_spreadsheet_saves_it_is_the_same_tree(benthic, tmp_path):
     assert read(tmp_path, saved).lineages == read_taxonomy(benthic).lineages
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "family,order,kind,label\nF,O,K,a\nG,P,K,b",
+        "label,kind,family,order,Remarks\na,K,F,O,checked\nb,K,G,P,checked",
+    ],
+)
+def test_linnaean_ranks_come_in_any_order(tmp_path, text):
+    taxonomy = read(tmp_path, text)
+    assert taxonomy.ranks == ("kind", "order", "family")
+    assert names(taxonomy.lineages["b"]) == ["K", "P", "G"]
+
+
+def test_a_class_below_an_order_stays_there(tmp_path):
+    assert read(tmp_path, "label,order,class\na,O,A\nb,O,B").ranks == ("order", "class")
+
+
 def test_an_answer_may_be_any_taxon_however_it_is_typed(benthic):
     found = read_taxonomy(benthic).find(["baetis SP.", "Baetis_niger", "Baetidae", "", "NA"], "")
     assert [names(one)[-1:] for one in found] == [
