@@ -1,10 +1,12 @@
 """The figure of `codend counts`: chosen taxa over time, as wide as a journal's page."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import matplotlib.dates as dates
@@ -76,7 +78,7 @@ def plot_counts(run: str | Path | Run, output: str | Path, **options: Any) -> Co
         groups=_groups(counts),
         distrusted=_distrusted(run, settings.periods, counts.sample_starts),
         periods=settings.periods,
-        interval="of the true value" if settings.method == REVIEWED else "of sampling",
+        interval="true value" if settings.method == REVIEWED else "sampling error only",
     )
     with atomic(output) as draft:
         draft.write_bytes(render(output.suffix.lower(), _draw, series, dpi=300))
@@ -152,19 +154,24 @@ def _draw(figure: Figure, series: _Series) -> None:
     panels = figure.subplots(len(series.taxa), sharex=True, squeeze=False)[:, 0]
     first, last = np.nanmin(series.x), np.nanmax(series.x)
     margin = max(_DAYS[series.periods.by] * 0.75, (last - first) / 60) or 0.5
-    for axes, (name, column) in zip(panels, series.taxa.items(), strict=True):
+    for letter, axes, (name, column) in zip(
+        ascii_lowercase, panels, series.taxa.items(), strict=False
+    ):
         place = axes.get_xaxis_transform()
         axes.broken_barh(series.distrusted, (0, 1), transform=place, zorder=0, **_DISTRUST)
         for number, rows in enumerate(series.groups.values()):
             _draw_group(axes, series, column, np.flatnonzero(rows & np.isfinite(series.x)), number)
         axes.set(xlim=(first - margin, last + margin), ylim=(0, None))
-        axes.set_title(short(name.replace("_", " "), 70), fontsize=9, fontweight="bold", pad=4)
+        title = f"({letter}) " * (len(panels) > 1) + short(name.replace("_", " "), 70)
+        axes.set_title(title, fontsize=9, fontweight="bold", pad=4)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
-        axes.yaxis.set_major_formatter("{x:,.10g}")
+        step = np.diff(axes.get_yticks())[0]
+        axes.yaxis.set_major_formatter(f"{{x:,.{max(-math.floor(math.log10(step) + 1e-9), 0)}f}}")
+        axes.spines["bottom"].set_position(("outward", 3))  # or it would strike the zeros through
     _mark_dates(panels[-1], series.periods.by, days=last - first)
     panels[-1].set_xlabel(f"Date ({series.periods.zone}), by {series.periods.by}")
     figure.supylabel(series.plotted.unit, fontsize=9)
-    figure.legend(handles=_keys(series), loc="outside upper right", ncols=4, fontsize=8)
+    figure.legend(handles=_keys(series), loc="outside upper right", ncols=3, fontsize=8)
 
 
 def _mark_dates(axes: Axes, by: str, days: float) -> None:
@@ -218,7 +225,12 @@ def _keys(series: _Series) -> list[Artist]:
         "marker": "|",
         "linestyle": "none",
     }
-    keys.append(Line2D([], [], markersize=9, label=f"95% interval {series.interval}", **bar))
+    keys.append(Line2D([], [], markersize=9, label=f"95% interval ({series.interval})", **bar))
+    values, high = (
+        of[:, [*series.taxa.values()]] for of in (series.plotted.values, series.plotted.high)
+    )
+    if (np.isfinite(values) & np.isnan(high)).any():
+        keys.append(Line2D([], [], color=bar["color"], linestyle=":", label="no upper limit"))
     if series.distrusted:
         keys.append(Patch(label="model distrusted", **_DISTRUST))
     return keys

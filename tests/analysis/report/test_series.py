@@ -28,7 +28,7 @@ def test_it_shows_concentrations_gaps_and_distrusted_local_days(run, tmp_path, m
     figure = Figure()
     monkeypatch.setattr(series, "render", lambda _, draw, data, dpi: draw(figure, data) or b"")
     counts = plot_counts(run, tmp_path / "f.png", taxa=["daphnia", "<b>"], timezone="UTC+2")
-    assert [axes.get_title() for axes in figure.axes] == ["daphnia", "<b>"]
+    assert [axes.get_title() for axes in figure.axes] == ["(a) daphnia", "(b) <b>"]
     assert figure.get_supylabel() == "Images per L" and "Not drawn" in caplog.text
     (line,), (shaded, bars, _) = figure.axes[0].lines, figure.axes[0].collections
     assert [f"{x:%d %H}" for x in dates.num2date(line.get_xdata())] == [
@@ -47,6 +47,14 @@ def test_the_marks_move_with_corrected_times(run, tmp_path, monkeypatch):
     (tmp_path / "s.csv").write_text("sample,time\n12,2020-06-01 00:30\n")
     plot_counts(run, tmp_path / "f.png", samples=tmp_path / "s.csv", timezone="UTC+2")
     assert drawn[0].distrusted == [(dates.datestr2num("2020-06-01"), 1)]
+
+
+def test_an_axis_has_even_decimals(run, tmp_path):
+    (tmp_path / "s.csv").write_text("sample,volume_l\n11,100\n12,100\n14,100\n")
+    plot_counts(run, tmp_path / "f.svg", taxa="daphnia", samples=tmp_path / "s.csv")
+    drawing = (tmp_path / "f.svg").read_text()
+    assert ">0.0</text>" in drawing and ">0.2</text>" in drawing
+    assert "no upper limit" not in drawing
 
 
 def test_each_format(run, tmp_path, codend):
