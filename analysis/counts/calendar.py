@@ -14,7 +14,7 @@ from ..inputs.database import Database, Relation
 from ..inputs.effort import MINUTE, Effort
 from ..inputs.periods import TIMELESS, Periods, clock_text
 from ..inputs.sampling_effort import Samples, empty_samples
-from ..inputs.stray_times import DateRange
+from ..inputs.stray_times import LONGEST_GAP, DateRange
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,8 @@ def _filled_keys(
     if effort:
         start, end = effort.start[0], effort.end[-1] - 1e-3
         keys = keys.union(keys_at(np.array([start, end])))
-        opens_a_range = not (firsts <= start).any()
+        day = np.datetime64(int(start // _DAY), "D")
+        opens_a_range = not any(one.first <= day <= one.last + LONGEST_GAP for one in date_ranges)
         firsts = firsts[(firsts <= start) | (firsts > end + _DAY)]
         firsts = np.append(firsts, [start] if opens_a_range else [])
     spans = database.query(
@@ -147,10 +148,13 @@ def _filled_keys(
 
 
 def with_effort(
-    database: Database, calendar: Calendar, effort: Effort, images: Relation
+    database: Database, calendar: Calendar, effort: Effort, images: Relation, is_whole: bool
 ) -> Calendar:
     """A period was sampled if it has effort or `images`. Its effort is unknown if some of those
-    lie outside the table's rows, or if a sample of it could not be read."""
+    lie outside the table's rows, or if a sample of it could not be read.
+
+    Unless the run `is_whole`, a period with no images may be one whose images it has not read.
+    """
     rows, periods = calendar.rows, calendar.periods
     names = rows["period"].to_pylist()
     begins = [begins.timestamp() for name in names if (begins := periods.begins(name))]
@@ -165,6 +169,13 @@ def with_effort(
         has_it = name in rows.column_names
         rows = with_column(rows, name, column) if has_it else rows.append_column(name, column)
     sampled = rows["has_images"].to_numpy() | (was_on & ~rows["has_losses"].to_numpy())
+    if not is_whole and (blank := sampled & ~rows["has_images"].to_numpy()).any():
+        sampled &= ~blank
+        log.warning(
+            "Part of the archive was not read, so the figures are empty, not zero, for %s with "
+            "effort and no images. Other rates may be too low",
+            many(int(blank.sum()), "period"),
+        )
     return Calendar(periods=periods, rows=with_column(rows, "sampled", pa.array(sampled)))
 
 

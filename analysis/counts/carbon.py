@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,8 @@ log = logging.getLogger(__name__)
 
 BUILT_IN = Path(__file__).with_name("carbon.csv")
 # With one of these in its name, a class is not the living cells of the genus that it begins with.
-_NO_CELLS = {"dead", "debris", "detritus", "dirt", "empty", "frustule", "lorica", "not", "on", "or"}
+_NO_CELLS = {"dead", "debris", "detritus", "dirt", "empty", "not", "on", "or"}
+_NO_CELLS |= {"carapace", "exuvia", "exuviae", "frustule", "lorica", "molt", "moult", "skin"}
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,9 @@ def carbon_laws(table: str | Path | None, names: Mapping[str, Sequence[str]]) ->
     rows = _read_laws(Path(table or BUILT_IN))
     laws, used = {}, set()
     for name, taxa in names.items():
-        words = fold(name).replace("-", "_").split("_")
-        relatives = [] if _NO_CELLS & set(words) else [fold(name).split("_")[0], *map(fold, taxa)]
+        words = re.split(r"[\W_]+", fold(name))
+        is_dead = _NO_CELLS & {*words, *(word.removesuffix("s") for word in words)}
+        relatives = [] if is_dead else [fold(name).split("_")[0], *map(fold, taxa)]
         row = next((row for row in (fold(name), *relatives) if row in rows), None)
         used.add(row)
         if row and (law := rows[row]):
@@ -60,6 +63,8 @@ def carbon_laws(table: str | Path | None, names: Mapping[str, Sequence[str]]) ->
 
 def _read_laws(path: Path) -> dict[str, Law | None]:
     table = read_table(path, [("taxon", "class", "label")])
+    if len(table) and set(table[:1].to_pylist()[0].values()) <= {"", "-"}:  # a row of units
+        table = table[1:]
     columns = set(table.column_names)
     factor = next((name for name in ("log_a", "log10_a", "a") if name in columns), None)
     if "law" not in columns and not (factor and "b" in columns):

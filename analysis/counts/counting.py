@@ -243,7 +243,7 @@ class _Census:
             raise no_images(self._run)
         if effort:
             images = samples.retimed(database, database.read(self._run))
-            calendar = with_effort(database, calendar, effort, images)
+            calendar = with_effort(database, calendar, effort, images, samples.are_whole())
         warn_if_incomplete(self._run)
         sampled = calendar.rows.filter(calendar.rows["sampled"])
         unknown = sampled["volume_ml"].null_count

@@ -1,5 +1,6 @@
 """The table of `--effort`: when a free-running camera was on, and how much it looked at."""
 
+import logging
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
@@ -9,15 +10,17 @@ import numpy as np
 from dateutil.relativedelta import relativedelta
 
 from ...engine.errors import CodendError
-from ...engine.tables import read_table
 from .periods import REPEATED, first_instant
-from .sample_table import VOLUME_NAMES, read_quantity, with_plain_units
+from .predictions import listed
 from .table_times import instant, on_dates, read_times
+from .table_units import NAMES, read_quantity, read_with_units
 
-_WHEN = ("period", "start", "start_time", "time", "datetime", "date", "day", "hour")
-_END = ("end", "end_time", "stop")
+log = logging.getLogger(__name__)
+
+_WHEN = ("period", "start", "start_time", "time", "datetime", "hour", "start_date", "date", "day")
+_END = ("end", "end_time", "stop", "end_date")
+_AMOUNTS = ("volume_ml", "hours", "effort")
 _DAY = timedelta(days=1)
-_HOURS = {"hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600}
 # The names of periods that are no dates.
 _NAMES = {
     "week": re.compile(r"\d{4}-W\d\d"),
@@ -64,20 +67,24 @@ class Effort:
 
 def read_effort(path: Path, zone: tzinfo) -> Effort:
     """Each row is a `period`, or runs from `start` to `end`. Times with no offset are in `zone`."""
-    table = with_plain_units(read_table(path, [_WHEN]))
-    kinds = {"volume_ml": VOLUME_NAMES, "hours": _HOURS, "effort": {"effort": 1.0}}
+    table = read_with_units(path, _WHEN)
+    columns = table.to_pydict()
+
+    def take(*names: str) -> list[str]:
+        return next((columns.pop(name) for name in names if name in columns), [])
+
     amounts = {
-        kind: np.array(read_quantity(path, table, names), np.float64)
-        for kind, names in kinds.items()
-        if names.keys() & set(table.column_names)
+        kind: np.array(read_quantity(path, table, kind), np.float64)
+        for kind in _AMOUNTS
+        if take(*NAMES[kind])
     }
-    dates = table["date"].to_pylist() if "date" in table.column_names else [""] * len(table)
-    if "" in (cells := on_dates(dates, table["period"].to_pylist())) or not cells:
+    dates = take("start_date", "date", "day") or [""] * len(table)
+    if "" in (cells := on_dates(dates, take("period"))) or not cells:
         raise CodendError(f"{path} needs a period or a start in each row, and at least one row")
-    if ends := next((table[name].to_pylist() for name in _END if name in table.column_names), []):
+    if ends := take(*_END):
         if "" in ends:
             raise CodendError(f"{path}: the row of {cells[ends.index('')]} has no end")
-        spans = _spans(path, cells, on_dates(dates, ends), zone)
+        spans = _spans(path, cells, on_dates(take("end_date") or dates, ends), zone)
     else:
         spans = _periods(path, cells, zone)
     start, end = np.array([[moment.timestamp() for moment in span] for span in spans]).T
@@ -86,6 +93,13 @@ def read_effort(path: Path, zone: tzinfo) -> Effort:
         amounts["hours"] = (end - start) / 3600
     if not amounts:
         raise CodendError(f"{path} needs a column end, volume_ml, hours, minutes or effort")
+    if columns:
+        log.warning(
+            "These columns of %s are passed over: %s. Each row counts as time on, unless its "
+            "volume_ml, hours or effort is 0",
+            path,
+            listed(columns),
+        )
 
     order = np.argsort(start, kind="stable")
     overlaps = np.zeros(len(order), bool)
@@ -100,19 +114,31 @@ def read_effort(path: Path, zone: tzinfo) -> Effort:
     for fault, rows in faults.items():
         if rows.any():
             raise CodendError(f"{path}: the row of {cells[rows.argmax()]} {fault}")
-    amounts = {kind: amount[order] for kind, amount in amounts.items()}
+    was_off = np.any([amount == 0 for amount in amounts.values()], axis=0)
+    amounts = {kind: np.where(was_off, 0, amount)[order] for kind, amount in amounts.items()}
     return Effort(start=start[order], end=end[order], amounts=amounts, is_steady=is_steady)
 
 
 def _spans(
     path: Path, starts: list[str], ends: list[str], zone: tzinfo
 ) -> list[tuple[datetime, datetime]]:
-    """An end that is a date alone takes in that day."""
+    """An end that is a date alone takes in that day. But R writes midnight so, and after a start
+    with a time of day it is taken for that if another row starts on the day, and else refused."""
     times = [moment for moment in read_times(str(path), starts + ends, zone) if moment]
-    return [
-        (instant(start, zone), instant(end if isinstance(end, datetime) else end + _DAY, zone))
-        for start, end in zip(times[: len(starts)], times[len(starts) :], strict=True)
-    ]
+    firsts = [instant(start, zone) for start in times[: len(starts)]]
+    days = {first.astimezone(zone).date() for first in firsts}
+    spans = []
+    for cell, start, first, end in zip(starts, times, firsts, times[len(starts) :], strict=False):
+        if not isinstance(end, datetime):
+            if not isinstance(start, datetime) or instant(end, zone) <= first:
+                end += _DAY
+            elif end not in days:
+                raise CodendError(
+                    f"{path}: the row of {cell} may end at the start or the end of {end}: "
+                    "give it a time, such as 00:00"
+                )
+        spans.append((first, instant(end, zone)))
+    return spans
 
 
 def _periods(path: Path, cells: list[str], zone: tzinfo) -> list[tuple[datetime, datetime]]:
@@ -120,10 +146,11 @@ def _periods(path: Path, cells: list[str], zone: tzinfo) -> list[tuple[datetime,
     kinds = [next((by for by, name in _NAMES.items() if name.fullmatch(c)), None) for c in cells]
     unnamed = ["" if by else cell for cell, by in zip(cells, kinds, strict=True)]
     moments = read_times(str(path), unnamed, zone)
-    clocks = [moment.astimezone(zone).time() for moment in moments if isinstance(moment, datetime)]
+    clocks = [moment.astimezone(zone) for moment in moments if isinstance(moment, datetime)]
     if any(clock.minute or clock.second for clock in clocks):
         raise CodendError(f"{path} has times that do not begin an hour: give it a column end")
-    # Programs write a date as its midnight.
+    # Programs write a date as its midnight, and R writes midnight as its date.
+    hourly = {clock.date() for clock in clocks}
     timed = "day" if len(clocks) > 1 and not any(clock.hour for clock in clocks) else "hour"
     spans = []
     for cell, by, moment in zip(cells, kinds, moments, strict=True):
@@ -132,7 +159,7 @@ def _periods(path: Path, cells: list[str], zone: tzinfo) -> list[tuple[datetime,
         except ValueError:
             raise CodendError(f"{path}: there is no {by} {cell}") from None
         assert isinstance(start, date)
-        by = by or (timed if isinstance(start, datetime) else "day")
+        by = by or (timed if isinstance(start, datetime) or start in hourly else "day")
         start = instant(start, zone)
         if by == "hour":
             spans.append((start, start + timedelta(hours=1)))

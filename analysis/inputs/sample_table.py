@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, tzinfo
@@ -13,9 +12,10 @@ import pyarrow as pa
 
 from ...engine.errors import CodendError
 from ...engine.store.rows import SAMPLE_FACTS, TIME
-from ...engine.tables import as_id, fold, read_numbers, read_table
+from ...engine.tables import as_id, fold
 from .predictions import listed
 from .table_times import instant, on_dates, read_times
+from .table_units import LIMITS, NAMES, TIMES, read_quantity, read_with_units
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +25,16 @@ GIVEN = pa.schema(
 )
 
 _SAMPLE = ("sample", "sample_id", "sample_name")
-_TIME = ("time", "datetime", "date_time", "timestamp")
-# Each column's accepted names, and what its numbers are multiplied by under that name.
-VOLUME_NAMES = {"volume_ml": 1, "ml_analyzed": 1, "volume_l": 1e3, "volume_m3": 1e6}
-_NAMES = {name: {name: 1.0} for name in NUMBERS} | {
-    "volume_ml": VOLUME_NAMES,
-    "latitude": {"latitude": 1, "lat": 1},
-    "longitude": {"longitude": 1, "lon": 1, "long": 1},
-    "pixel_um": {"pixel_um": 1, "pixel_size_um": 1},
-}
-_LIMITS = {"latitude": 90, "longitude": 180, "pixel_um": 1000}
 _POSITIVE = ("volume_ml", "pixel_um")
-_WITHOUT_UNIT = {"volume": "volume_ml", "depth": "depth_m", "pixel_size": "pixel_um"}
+# The words that make a column of the user's own look meant for one of ours.
+_LOOKALIKES = {
+    "volume_ml": {"volume", "vol", "ml"},
+    "depth_m": {"depth"},
+    "pixel_um": {"pixel"},
+    "latitude": {"latitude", "lat"},
+    "longitude": {"longitude", "lon", "lng"},
+    "time": {"time", "date", "datetime", "start"},
+}
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,13 @@ class SampleTable:
 
 def read_sample_table(path: Path, stored: pa.Table, zone: tzinfo) -> SampleTable:
     """`stored` has the run's `sample` and its `time`. Times with no offset are in the `zone`."""
-    return _parse(path, with_plain_units(read_table(path, [_SAMPLE])), stored, zone)
+    return _parse(path, read_with_units(path, _SAMPLE), stored, zone)
 
 
 def read_volumes(path: Path, stored: pa.Table) -> SampleTable:
     """The table of `--volumes`, whose other columns are passed over."""
-    table = with_plain_units(read_table(path, [_SAMPLE]))
-    names = [name for name in VOLUME_NAMES if name in table.column_names][:1]
+    table = read_with_units(path, _SAMPLE)
+    names = [name for name in NAMES["volume_ml"] if name in table.column_names][:1]
     if not names:
         raise CodendError(f"{path} has no header row with the columns: sample, volume_ml")
     volumes = _parse(path, table.select(["sample", *names]), stored, UTC)
@@ -67,14 +65,15 @@ def read_volumes(path: Path, stored: pa.Table) -> SampleTable:
 
 def _parse(path: Path, table: pa.Table, stored: pa.Table, zone: tzinfo) -> SampleTable:
     columns: dict[str, Sequence[object]] = {"time": _times(path, table, zone)}
-    columns |= {name: read_quantity(path, table, _NAMES[name]) for name in NUMBERS}
-    known = {"sample", "date", *_TIME, *(name for names in _NAMES.values() for name in names)}
+    columns |= {name: read_quantity(path, table, name) for name in NUMBERS}
+    known = {"sample", "date", *TIMES, *(name for quantity in NUMBERS for name in NAMES[quantity])}
     own = [name for name in table.column_names if name not in known]
     columns |= {name: [cell or None for cell in table[name].to_pylist()] for name in own}
-    for name in own:
-        if name in _WITHOUT_UNIT:
-            cure = f"name it {_WITHOUT_UNIT[name]} if it is to count"
-            log.warning("The column %s of %s has no unit: %s", name, path, cure)
+    for ours, words in _LOOKALIKES.items():
+        alike = [name for name in own if words & set(re.split(r"[\W_]+", name))]
+        if alike and all(value is None for value in columns[ours]):
+            cure = f"name it {ours}, in that unit, if it is to count"
+            log.warning("The column %s of %s corrects nothing: %s", alike[0], path, cure)
 
     starts = dict(zip(stored["sample"].to_pylist(), stored["time"].to_pylist(), strict=True))
     rows: dict[str, dict[str, object]] = {}
@@ -98,33 +97,10 @@ def _parse(path: Path, table: pa.Table, stored: pa.Table, zone: tzinfo) -> Sampl
     )
 
 
-def with_plain_units(table: pa.Table) -> pa.Table:
-    """Volume (mL) and R's Volume..mL. become volume_ml, and Pixel [µm] becomes pixel_um."""
-    names = [unicodedata.normalize("NFKC", name) for name in table.column_names]
-    names = [re.sub(r"[\W_]+", "_", name.replace("\u03bc", "u")).strip("_") for name in names]
-    known = {name for names in _NAMES.values() for name in names} | set(_TIME)
-    pairs = zip(names, table.column_names, strict=True)
-    return table.rename_columns(
-        [new if new in known and names.count(new) == 1 else old for new, old in pairs]
-    )
-
-
-def read_quantity(path: Path, table: pa.Table, names: dict[str, float]) -> list[float | None]:
-    """The column that has one of these `names`, times that name's factor. None without one."""
-    present = [name for name in names if name in table.column_names]
-    if len(present) > 1:
-        raise CodendError(f"{path} has both {present[0]} and {present[1]}: keep one")
-    if not present:
-        return [None] * len(table)
-    most = _LIMITS.get(next(iter(names)), math.inf)
-    numbers = read_numbers(path, table, present[0], most)
-    return [number and number * names[present[0]] for number in numbers]
-
-
 def _times(path: Path, table: pa.Table, zone: tzinfo) -> list[datetime | date | None]:
     """From a column of times, one of dates, or one of each."""
     empty = [""] * len(table)
-    times = next((table[name].to_pylist() for name in _TIME if name in table.column_names), empty)
+    times = next((table[name].to_pylist() for name in TIMES if name in table.column_names), empty)
     dates = table["date"].to_pylist() if "date" in table.column_names else empty
     return read_times(str(path), on_dates(dates, times), zone)
 
@@ -143,8 +119,8 @@ def _check(path: Path, sample: str, name: str, value: object) -> None:
         return
     if name in _POSITIVE and value <= 0:
         cure = "it must be above 0"
-    elif abs(value) > _LIMITS.get(name, math.inf):
-        cure = f"it must be within {_LIMITS[name]} of 0"
+    elif abs(value) > LIMITS.get(name, math.inf):
+        cure = f"it must be within {LIMITS[name]} of 0"
     else:
         return
     raise CodendError(f"{path} gives {sample} a {name.removesuffix('_ml')} of {value:g}: {cure}")

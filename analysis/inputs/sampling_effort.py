@@ -10,6 +10,7 @@ import pyarrow as pa
 from ...engine.errors import CodendError
 from ...engine.sources import ecotaxa
 from ...engine.store.run import Run
+from ...engine.store.summary import commands_left
 from ...engine.wording import many
 from .database import Database, Relation, first_column
 from .periods import Periods
@@ -52,6 +53,11 @@ class Samples:
             images=images,
             samples=self.rows.select("sample, given_time, stored_time"),
         )
+
+    def are_whole(self) -> bool:
+        """Whether the run is finished, and has lost no unknown number of images."""
+        is_cut = len(self.errors.filter(f"code IN {_CUT_SHORT}")) > 0
+        return not is_cut and not commands_left(self.run.path, self.run.header)
 
     def warn_of_losses(self) -> None:
         """Of what the run could not read."""

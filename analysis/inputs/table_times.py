@@ -8,7 +8,9 @@ from dateutil import parser
 
 from ...engine.errors import CodendError
 
-_YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?\d{4}\b")
+_YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d\d?)([/. -]) ?(\d\d?)\2 ?\d{4}\b")
+_STRETCH = re.compile(r"(?<![\d:T])(\d\d?:\d\d)-(\d\d?:\d\d)$")
+_END_OF_DAY = re.compile(r"(?<=[ T])24(?=:00(?::00)?(?![:\d]))")
 _HAS_YEAR = re.compile(r"(?<![\d:+])(?:1[89]|2[01])\d\d")
 # Whatever a cell leaves out is taken from these, and so differs between its two readings.
 _DEFAULTS = datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1)
@@ -26,7 +28,8 @@ def read_times(name: str, cells: Sequence[str], zone: tzinfo) -> list[datetime |
 
 def on_dates(dates: Sequence[str], times: Sequence[str]) -> list[str]:
     """Cells of a date and a time of day, joined. A time that has its own date keeps it."""
-    pairs = zip(dates, times, strict=True)
+    hours = (f"{time}:00" if time.isdigit() and len(time) < 3 else time for time in times)
+    pairs = zip(dates, hours, strict=True)
     return [
         time if _HAS_YEAR.search(time) and len(time) > 6 else f"{day} {time}".strip()
         for day, time in pairs
@@ -41,7 +44,7 @@ def instant(moment: datetime | date, zone: tzinfo) -> datetime:
 
 
 def _is_day_first(name: str, cells: Sequence[str]) -> bool:
-    dates = [found for cell in cells if (found := _YEAR_LAST.match(cell))]
+    dates = [found for cell in cells if (found := _YEAR_LAST.search(cell))]
     day_first = [one[0] for one in dates if int(one[1]) > 12 or one[2] == "."]
     month_first = [one[0] for one in dates if int(one[3]) > 12]
     if day_first and month_first:
@@ -55,16 +58,19 @@ def _is_day_first(name: str, cells: Sequence[str]) -> bool:
 
 def _read_time(name: str, cell: str, zone: tzinfo, day_first: bool) -> datetime | date:
     def refusal(fault: str) -> CodendError:
-        return CodendError(f"{name}: {cell!r} {fault}: write it like 2020-05-14 13:30+02:00")
+        return CodendError(f"{name}: {cell!r} {fault}: write it like 2020-05-14 13:30:00+02:00")
 
     def zone_of(abbreviation: str | None, offset: int | None) -> tzinfo:
         if abbreviation and offset is None:
             raise refusal("names its zone by letters, which several zones may share")
         return zone if offset is None else timezone(timedelta(seconds=offset))
 
+    if (stretch := _STRETCH.search(cell)) and stretch[1].zfill(5) < stretch[2].zfill(5):
+        raise refusal("may be two times, or one with an offset")
     # dateutil reads UTC+2 as POSIX does, with the sign turned.
     text = re.sub(r"(?i)(?:utc|gmt) ?(?=[+-])", "", cell)
-    day_first = day_first and bool(_YEAR_LAST.match(cell))
+    text, days = _END_OF_DAY.subn("00", text)
+    day_first = day_first and bool(_YEAR_LAST.search(cell))
     try:
         first, second = (
             parser.parse(text, default=default, dayfirst=day_first, tzinfos=zone_of)
@@ -76,7 +82,7 @@ def _read_time(name: str, cell: str, zone: tzinfo, day_first: bool) -> datetime 
         raise refusal("is not a whole date, with four digits for the year")
     if first.hour != second.hour:
         return first.date()
-    first = first.replace(tzinfo=first.tzinfo or zone)
+    first = first.replace(tzinfo=first.tzinfo or zone) + timedelta(days=days)
     if first.utcoffset() != first.replace(fold=1).utcoffset():
         raise refusal(f"came twice or never in {zone}, as the clocks changed")
     return first.astimezone(UTC)

@@ -5,7 +5,7 @@ import pytest
 from checking import TAXA, answer, day, lake
 from runs import images, write_run
 
-from codend.analysis import count, size_spectra
+from codend.analysis import count, plot_counts, size_spectra
 from codend.analysis.counts.carbon import carbon_laws
 from codend.analysis.counts.corrections import Checks, Correction, Population, Sizes
 from codend.analysis.inputs.columns import with_column
@@ -86,6 +86,18 @@ def test_only_living_protists_have_a_law_by_default():
         "ciliate_or_egg",
     ]
     assert list(carbon_laws(None, dict.fromkeys(cells + others, ()))) == cells
+
+
+def test_a_figure_explains_a_missing_upper_limit(tmp_path):
+    run = write_run(tmp_path / "run", sample([0], [10]), classes=CLASSES)
+    plot_counts(run, tmp_path / "f.svg", measure="biovolume", pixel_size=2, taxa="daphnia")
+    assert "no upper limit" in (tmp_path / "f.svg").read_text()
+
+
+def test_a_skin_does_not_take_its_animals_law(tmp_path):
+    (tmp_path / "c.csv").write_text("taxon,log_a,b\n,-,-\ndaphnia,-1.3,1\n")
+    classes = dict.fromkeys(["daphnia", "daphnia_skins", "Daphnia (dead)", "daphnia_magna"], ())
+    assert list(carbon_laws(tmp_path / "c.csv", classes)) == ["daphnia", "daphnia_magna"]
 
 
 def test_each_sample_has_its_own_scale_and_none_is_guessed(tmp_path, caplog):

@@ -6,6 +6,7 @@ from checking import answer, day, lake
 from runs import images, utc, write_run
 
 from codend.analysis import count
+from codend.analysis.inputs.columns import with_column
 from codend.analysis.inputs.table_times import read_times
 from codend.engine import CodendError
 from codend.review import Review
@@ -51,6 +52,12 @@ def test_counts_by_the_users_own_columns(run, table):
     assert wide["latitude"].to_pylist() == [47.352, 47.352, None]
 
 
+def test_a_row_of_units_is_read_and_a_column_that_corrects_nothing_is_named(run, table, caplog):
+    samples = table("sample,volume,lat,heat,Time (UTC)\n,L,°N,°C,\na,0.002,47,4,2021-01-01 10:00")
+    assert bosmina(count(run, samples=samples, by="sample"), "per_ml")[0] == (2,)
+    assert "time_(utc) of" in caplog.text and "name it time" in caplog.text
+
+
 def test_a_column_needs_its_table(run, table, codend):
     words = "counts", run.path, "--by", "Month, site"
     assert codend(*words).exit_code == 2
@@ -90,6 +97,22 @@ def test_reviewed_counts_follow_their_samples_into_groups_and_other_days(tmp_pat
             assert values[::-1] == pytest.approx(getattr(by_day, name))
 
 
+def test_a_draw_by_day_serves_a_day_that_corrected_times_split(tmp_path, table):
+    rows = [with_column(day(n, 150), "time", day(1, 150)["time"]) for n in (1, 2)]
+    run, truth = lake(tmp_path / "run", *rows)
+    review = Review(run.path)
+    answer(review, drawn := review.draw(150, "day", seed=0), truth)
+    samples = table("sample,time\n2020-05-12 1200,2020-06-01\n")
+    moved = count(run, method="reviewed", samples=samples, by="month")
+    called = dict(zip(*rows[1].select(["id", "label"]).to_pydict().values(), strict=True))
+    expected = list(called.values()).count("bosmina") + sum(
+        ((truth[one["id"]] == "bosmina") - (one["predicted"] == "bosmina")) / one["chance"]
+        for one in drawn.to_pylist()
+        if one["id"] in called
+    )
+    assert bosmina(moved, "period", "count")[1] == ("2020-06", pytest.approx(expected, rel=0.02))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -98,6 +121,11 @@ def test_reviewed_counts_follow_their_samples_into_groups_and_other_days(tmp_pat
         ("sample,latitude\na,147.5", "within 90"),
         ("sample,volume_ml,volume_l\na,1,1", "both volume_ml and volume_l"),
         ("sample,time\na,04/05/2020 10:00", "day or the month"),
+        ("sample,time\na,Mon 04/05/2020", "day or the month"),
+        ("sample,time\na,10:00 04 05 2020", "day or the month"),
+        ("sample,date,time\na,2020-05-14,10:00-11:00", "two times"),
+        ("sample,volume_ml\n,L\na,2", "'L' under volume_ml"),
+        ("sample,time\n,UTC\na,2020-05-14 10:00", "'UTC' under time"),
         ("sample,time\na,10:00", "not a whole date"),
         ("sample,time\na,43965.5", "43965.5"),
         ("sample,time\na,2020-05-14 10:00 CST", "by letters"),
@@ -129,6 +157,32 @@ def test_an_hour_switched_off_is_not_an_hour_with_no_plankton(run, table):
     assert bosmina(count(run, by="all", effort=effort), "hours") == [(25.75,)]
 
 
+def test_a_row_with_no_volume_was_switched_off(run, table, caplog):
+    effort = table("start,end,volume_ml,pump\n2020-05-14,2020-05-14,5,on\n2020-05-15,2020-05-15,0,")
+    assert bosmina(count(run, effort=effort), "count") == [(10,), (None,), (3,)]
+    assert "passed over: pump" in caplog.text
+
+
+def test_midnight_as_r_writes_it(run, table):
+    effort = table("start,end\n2020-05-14 10:00:00,2020-05-15\n2020-05-15,2020-05-15 02:00:00")
+    assert bosmina(count(run, effort=effort), "hours") == [(14,), (2,), (None,)]
+
+
+@pytest.mark.parametrize(
+    "fault", [{"errors": [("may.tar", "damaged_container", "may.tar")]}, {"state": "stopped"}]
+)
+def test_a_day_that_may_not_have_been_read_is_not_empty(tmp_path, table, fault):
+    run = write_run(tmp_path / "run", images([0], "2020-05-14 10:00"), **fault)
+    effort = table("start,end\n2020-05-14,2020-05-15")
+    assert bosmina(count(run, effort=effort), "count") == [(1,), (None,)]
+
+
+def test_effort_does_not_fill_the_years_after_a_reset_clock(tmp_path, table):
+    run = write_run(tmp_path / "run", images([0], "1970-01-01 10:00"), images([0] * 2))
+    counts = count(run, effort=table("start,end\n2020-05-13,2020-05-14"))
+    assert counts.periods == ["1970-01-01", "2020-05-13", "2020-05-14"]
+
+
 def test_a_days_effort_adds_up_but_is_not_split(run, table, caplog):
     effort = table("date,minutes\n2020-05-13,0\n2020-05-14,120\n2020-05-15,30\n2020-05-16,30\n")
     assert bosmina(count(run, effort=effort), "per_hour") == [(None,), (5,), (0,), (6,)]
@@ -148,6 +202,13 @@ def test_images_outside_the_effort_leave_no_rate(run, table, caplog):
     "text",
     [
         "Date;Start;End;Volume (mL)\n14.05.2020;10:00;14:00;1 250,5\n16.05.2020;10:00;11:00;3",
+        'period,Volume\nyyyy-mm-dd,[mL]\n2020-05-14,"1,250.5"\n2020-05-16,3',
+        "date,hour,volume_ml\n2020-05-14,0,0.5\n2020-05-14,10,50\n2020-05-14,13,1200\n"
+        "2020-05-16,10,3",
+        "start_date,start_time,end_date,end_time,volume_ml\n"
+        "2020-05-14,10:00,2020-05-14,24:00,1250.5\n2020-05-16,10:00,2020-05-17,00:00,3",
+        "period,volume_ml\n2020-05-14,0.5\n2020-05-14 10:00:00,50\n2020-05-14 13:00:00,1200\n"
+        "2020-05-16 10:00:00,3",
         "time,volume_l\n2020-05-14 00:00:00,1.2505\n2020-05-16 00:00:00,0.003",
     ],
 )
@@ -176,6 +237,7 @@ def test_effort_is_shared_out_whole_whatever_the_period(tmp_path, table):
         ("period,hours\n2020-W60,1", "no week 2020-W60"),
         ("start,end\n2020-05-14 10:00,2020-05-14 09:00", "does not end after"),
         ("start,minutes\n2020-05-14 10:03,10", "give it a column end"),
+        ("start,end\n2020-05-14 23:00:00,2020-05-15", "the start or the end of 2020-05-15"),
         ("period,note\n2020-05-14,on", "needs a column"),
     ],
 )
