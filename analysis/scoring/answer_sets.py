@@ -70,7 +70,7 @@ class AnswerSplit:
 
     def relabelled(self, labels: pa.Array) -> "AnswerSplit":
         """The scores and levels no longer speak for such answers."""
-        kept = "id", "truth", "truth_id", "period", "cell", "weight"
+        kept = "id", "truth", "truth_id", "period", "cell", "start", "weight"
         rows = self.rows.select([name for name in kept if name in self.rows.column_names])
         return replace(self, rows=rows.append_column("label", labels), as_classified=False)
 
