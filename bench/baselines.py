@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ def papers_way(bundle: Bundle, device: str = "cpu") -> Script:
     from safetensors.torch import load_file
     from torchvision.transforms.v2 import functional as transforms
 
+    from ..engine.bundle.member_module import shrink_input
     from ..engine.bundle.network import build_network
 
     manifest, recipe = bundle.manifest, bundle.manifest.preprocessing
@@ -37,6 +39,7 @@ def papers_way(bundle: Bundle, device: str = "cpu") -> Script:
     for network, member in zip(networks, manifest.members, strict=True):
         network.load_state_dict(load_file(bundle.weights(member.name)))
         network.eval().to(device)
+    sides = [member.input_size or recipe.size for member in manifest.members]
 
     def prepare(batch: list[Path]) -> np.ndarray:
         return np.stack([plain.model_input(plain.read(path), recipe) for path in batch])
@@ -45,12 +48,14 @@ def papers_way(bundle: Bundle, device: str = "cpu") -> Script:
         inputs = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).contiguous() / 255
         passes = []
         with torch.inference_mode(), torch.autocast("cuda", enabled=device != "cpu"):
-            for view in manifest.views:
-                turned = transforms.rotate(inputs.flip(3) if view.flip else inputs, view.angle)
+            for view, side in product(manifest.views, dict.fromkeys(sides)):
+                shrunk = shrink_input(inputs, side)
+                turned = transforms.rotate(shrunk.flip(3) if view.flip else shrunk, view.angle)
                 turned = transforms.normalize(
                     turned.contiguous(), list(recipe.mean), list(recipe.std)
                 )
-                passes += [network(turned).float().log_softmax(1) for network in networks]
+                alike = (one for one, own in zip(networks, sides, strict=True) if own == side)
+                passes += [network(turned).float().log_softmax(1) for network in alike]
         return torch.stack(passes, 1).cpu().numpy()
 
     def script(paths: Sequence[Path], output: Path) -> np.ndarray:

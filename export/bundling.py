@@ -152,6 +152,11 @@ def export(
         )
         if reference_images:
             write_embeddings(seal(folder, manifest), reference_images.training, held_out_images)
+        elif manifest.fast and not unreferenced:
+            log.warning(
+                "For the training images' embeddings in fast mode, which refit and review use, "
+                "export the checkpoints, or give --reference"
+            )
         if tree:
             copy_taxonomy(tree, folder)
         seal(folder, manifest)

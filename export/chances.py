@@ -23,7 +23,7 @@ from ..engine.images.decoding import read_image
 from ..engine.images.measuring import measure
 from ..engine.images.perturbations import spoil
 from ..engine.inference.chances import SIGNALS, load_chances, save_chances, signals
-from ..engine.inference.familiarity import PLACES, Familiarity
+from ..engine.inference.familiarity import Familiarity
 from ..engine.inference.logistic import fit_logistic
 from ..engine.inference.model import Model
 from ..engine.inference.scoring import Answers
@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 
 _COPIES, _MOST_COPIES = 3, 1500
 _MOST_FOR_FAST = 1000
-_FOLDS = 10
 _CONFIDENCE = np.array([name == "confidence" for name in SIGNALS], float)
 
 
@@ -73,7 +72,10 @@ def write_chances(
         log.warning("With no labelled --held-out images, accuracy is estimated by confidence alone")
         return
     log.info("Calibrating the chances of being right on %d held-out images", len(held_out))
-    familiarity = Familiarity.of_reference(folder, bundle.classes)
+    if out_of_fold:
+        familiarity = Familiarity.fit(out_of_fold.looks, out_of_fold.labels, len(bundle.classes))
+    else:
+        familiarity = Familiarity.of_reference(folder, bundle.classes)
     if lent := earlier and load_chances(earlier.path, "exact"):
         weights = {"exact": lent.weights}
     elif out_of_fold:
@@ -100,14 +102,10 @@ def _fit_exact(
 
 
 def _fit_out_of_fold(scores: OutOfFold) -> np.ndarray:
-    """Familiarity is cross-validated too: an image is close to a mean of which it is part."""
-    images, classes = len(scores.ids), scores.raw.shape[1]
-    originals = np.append(np.arange(images), scores.copied)
+    originals = np.append(np.arange(len(scores.ids)), scores.copied)
     found = np.empty((len(originals), len(SIGNALS)))
-    for fold in range(_FOLDS):
-        others, own = np.arange(images) % _FOLDS != fold, originals % _FOLDS == fold
-        looks = scores.descriptors[:images][others][:, PLACES]
-        familiarity = Familiarity.fit(looks, scores.labels[others], classes)
+    for fold, familiarity in Familiarity.folds(scores.looks, scores.labels, scores.raw.shape[1]):
+        own = fold[originals]
         found[own] = signals(as_answers(scores.raw[own], 0), scores.descriptors[own], familiarity)
     right = scores.raw.argmax(axis=1) == scores.labels[originals]
     return fit_logistic(found, right.astype(float), guess=_CONFIDENCE)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..engine.files import atomic
+from ..engine.inference.familiarity import PLACES
 from ..engine.inference.scoring import Answers
 
 FILE = "out_of_fold.npz"
@@ -25,6 +26,11 @@ class OutOfFold:
     copied: np.ndarray
     raw: np.ndarray
     descriptors: np.ndarray
+
+    @property
+    def looks(self) -> np.ndarray:
+        """Of the originals, as `Familiarity` takes them."""
+        return self.descriptors[: len(self.ids), PLACES]
 
     def save(self, folder: Path) -> None:
         with atomic(folder / FILE) as draft, draft.open("wb") as file:

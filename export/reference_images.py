@@ -68,8 +68,8 @@ def choose_reference(
 
     if held_out:
         chosen = _hold_out_given(images, held_out, ensemble.classes, split)
-    elif split and split.train and scores:
-        chosen = ReferenceImages(images, split.train, origin="out-of-fold", out_of_fold=scores)
+    elif split and scores:
+        chosen = _out_of_fold(images, split, scores, ensemble.classes)
     elif split and not reference:
         chosen = ReferenceImages(training=split.train, held_out=split.val, origin="split")
     else:
@@ -124,6 +124,21 @@ def _read_images(folder: Path, classes: Sequence[str]) -> list[LabelledImage]:
         names = ", ".join(sorted(strangers)[:5])
         log.warning("Folders that are not classes count as unlabelled: %s", names)
     return [replace(image, label=None) if image.label in strangers else image for image in images]
+
+
+def _out_of_fold(
+    images: list[LabelledImage], split: TrainingSplit, scores: OutOfFold, classes: Sequence[str]
+) -> ReferenceImages:
+    """The scored images are where they were in training, or else among `images` by their ids."""
+    labels = {id: classes[n] for id, n in zip(scores.ids.tolist(), scores.labels, strict=True)}
+    images = [replace(image, label=labels.get(image.id, image.label)) for image in images]
+    own = [replace(one, label=labels[one.id]) for one in split.train or images if one.id in labels]
+    if not own:
+        raise CodendError(
+            "every label trained this model, and its images have gone: "
+            "give them as --reference, or others as --held-out"
+        )
+    return ReferenceImages(training=images, held_out=own, origin="out-of-fold", out_of_fold=scores)
 
 
 def _hold_out_given(

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import torch
 
+from ..engine.bundle.architecture import DINOV2
 from ..engine.bundle.taxonomy import copy_taxonomy, read_taxonomy
+from ..engine.errors import CodendError
 from ..engine.labels.specimens import read_specimens
 from .data.corpus import Corpus, load_corpus
 from .data.dataset import Dataset
@@ -56,7 +58,9 @@ def train(
     if svm or backbone or strategy != "flat":
         if recipe.probe and not svm:
             backbone = backbone or PRETRAINED
-        recipe = replace(recipe, probe=False, others=(), input_size=None)
+        if recipe.others and not svm:
+            log.warning("Heads read one network, so the recipe's other members are left out")
+        recipe = replace(recipe, probe=False, others=())
     frozen = None if backbone is None else open_backbone(backbone, recipe, folder)
     plan = Plan(
         strategy=strategy,
@@ -96,6 +100,8 @@ def make_task(recipe: Recipe, corpus: Corpus, hardware: Hardware) -> Task:
     training = corpus.dataset(corpus.parts["train"])
     val = corpus.dataset(corpus.parts["val"]) if corpus.parts["val"] else training
     if recipe.standardise:
+        if any(kind.architecture.name == DINOV2 for kind in recipe.roster()):
+            raise CodendError(f"{DINOV2} scales its own input: leave out standardise")
         mean, std = _channel_moments(training)
         recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, mean=mean, std=std))
     return Task(

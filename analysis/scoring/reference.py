@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...engine.bundle.reference import BINS, Profile, descriptors_of, held_out_origin, load_profile
+from ...engine.bundle.reference import (
+    BINS,
+    Profile,
+    descriptors_of,
+    held_out_origin,
+    is_out_of_fold,
+    load_profile,
+)
 from ...engine.errors import CodendError
 from ...engine.store.run import Run
 from ...kernels.columns import DESCRIPTORS
@@ -40,6 +47,7 @@ class Reference:
     profile: Profile
     training: pa.Table
     held_out: pa.Table
+    out_of_fold: bool = False
 
 
 def load_reference(run: Run, other: Run | None = None, labels: pa.Table | None = None) -> Reference:
@@ -61,6 +69,7 @@ def _of_model(run: Run) -> Reference:
         profile=profile,
         training=pq.read_table(folder / "training.parquet"),
         held_out=pq.read_table(folder / "held_out.parquet"),
+        out_of_fold=is_out_of_fold(folder),
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.parquet as pq
 
-from ...engine.bundle.reference import BINS, Profile, descriptors_of, load_profile
+from ...engine.bundle.reference import BINS, Profile, descriptors_of, is_out_of_fold, load_profile
 from ...engine.errors import CodendError
 from ...engine.store.run import Run
 from ...engine.store.summary import total_tally
@@ -41,10 +41,13 @@ class Alarm:
         if not 0 <= self.min_distance <= 1:
             raise CodendError("the minimum distance must be between 0 and 1")
 
-    def thresholds(self, profile: Profile, held_out: np.ndarray, images: np.ndarray) -> np.ndarray:
+    def thresholds(
+        self, profile: Profile, held_out: np.ndarray, images: np.ndarray, own: bool = False
+    ) -> np.ndarray:
         """The distance to pass, for each number of `images`; NaN where there are too few to say.
 
         Chance is what as many of the (N, 67) `held_out` images give, drawn with replacement.
+        If those are the profile's `own`, they hide its sampling error, which is then added.
         """
         if len(held_out) < MIN_HELD_OUT or not len(images):
             return np.full(len(images), np.nan)
@@ -53,14 +56,15 @@ class Alarm:
         random = np.random.default_rng(0)
         draws = max(math.ceil(10 / self.level), 1000)
         rank = math.ceil((draws + 1) * (1 - self.level)) - 1
-        sizes = _SIZES[: np.searchsorted(_SIZES, images.max()) + 1]
+        alike = images / (1 + images / len(held_out)) if own else images  # the variances add
+        sizes = _SIZES[: np.searchsorted(_SIZES, alike.max()) + 1]
         counts = np.zeros((draws, len(profile.edges), BINS), np.int32)
         by_size = []
         for more in np.diff(sizes, prepend=0):  # each size's resamples grow from the last one's
             add_resamples(counts, bins, random.integers(len(bins), size=(draws, more), dtype="u4"))
             by_size.append(np.sort(profile.distance(counts))[rank])
         # Chance distances lie close to a straight line in 1 / sqrt(size).
-        chance = np.interp(images.clip(1) ** -0.5, sizes[::-1] ** -0.5, by_size[::-1])
+        chance = np.interp(alike.clip(1) ** -0.5, sizes[::-1] ** -0.5, by_size[::-1])
         return np.where(images >= MIN_IMAGES, np.maximum(chance, self.min_distance), np.nan)
 
 
@@ -79,5 +83,6 @@ def shifted_days(run: Run) -> list[str] | None:
     if not far:
         return [] if days else None
     held_out = descriptors_of(pq.ParquetFile(path).read(list(DESCRIPTORS)))
-    thresholds = Alarm().thresholds(profile, held_out, np.array([tally.days[day] for day in far]))
+    images, own = np.array([tally.days[day] for day in far]), is_out_of_fold(path.parent)
+    thresholds = Alarm().thresholds(profile, held_out, images, own)
     return [day for day, limit in zip(far, thresholds, strict=True) if distances[day] > limit]

@@ -86,7 +86,8 @@ def measure_periods(
             len(reference.held_out),
         )
     held_out = descriptors_of(reference.held_out)
-    thresholds = alarm.thresholds(reference.profile, held_out, np.array(totals["images"])).tolist()
+    sizes, own = np.array(totals["images"]), reference.out_of_fold
+    thresholds = alarm.thresholds(reference.profile, held_out, sizes, own).tolist()
     return [
         Period(
             period=name,

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...engine.bundle.reference import is_out_of_fold
 from ...engine.inference.familiarity import COLUMNS, Familiarity, looks_of
 from ...engine.store.parts import list_parts, read_part
 from ...engine.store.run import Run
@@ -177,7 +178,7 @@ def foreign_share(run: Run) -> float | None:
     folder = run.path / "reference"
     if not (folder / "held_out.parquet").exists():
         return None
-    held_out = pq.ParquetFile(folder / "held_out.parquet").read(list(COLUMNS))
+    held_out = pq.ParquetFile(folder / "held_out.parquet").read(["truth", *COLUMNS])
     if len(held_out) < MIN_HELD_OUT:
         return None
     familiarity = Familiarity.of_reference(folder, run.classes)
@@ -185,7 +186,12 @@ def foreign_share(run: Run) -> float | None:
     def nearest(rows: pa.Table) -> np.ndarray:
         return familiarity.distances(looks_of(rows)).min(axis=1)
 
-    limit = _FOREIGN * np.quantile(nearest(held_out), 0.99)
+    usual = nearest(held_out)
+    if is_out_of_fold(folder):
+        names, labels = np.unique(held_out["truth"].to_numpy(), return_inverse=True)
+        for own, others in Familiarity.folds(looks := looks_of(held_out), labels, len(names)):
+            usual[own] = others.distances(looks[own]).min(axis=1)
+    limit = _FOREIGN * np.quantile(usual, 0.99)
     parts = list_parts(run.path / "predictions")
     shares, sizes = [], []
     for part in parts[:: math.ceil(len(parts) / _SAMPLED_PARTS)]:

@@ -121,6 +121,11 @@ def held_out_origin(folder: Path) -> str | None:
     return metadata[ORIGIN_KEY].decode() if ORIGIN_KEY in metadata else None
 
 
+def is_out_of_fold(folder: Path) -> bool:
+    """Whether the held-out images are the training images themselves."""
+    return held_out_origin(folder) == "out-of-fold"
+
+
 def descriptors_of(rows: pa.Table | pa.RecordBatch) -> np.ndarray:
     """The descriptor columns as float32 (N, 67), with NaN for null, stored column by column."""
     return np.stack([rows[name].to_numpy(zero_copy_only=False) for name in DESCRIPTORS]).T

@@ -1,6 +1,6 @@
 """How far an image's shape and colour lie from those of each class's training images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +48,16 @@ class Familiarity:
         variances, axes = np.linalg.eigh(within.T @ within / len(within))
         axes = axes / np.sqrt(variances + _RIDGE)
         return cls(centre=centre, whitening=axes / scale[:, None], means=means[:-1] @ axes)
+
+    @classmethod
+    def folds(
+        cls, looks: np.ndarray, labels: np.ndarray, classes: int
+    ) -> Iterator[tuple[np.ndarray, "Familiarity"]]:
+        """For each tenth of the images, its mask and the fit to the others: an image is close to
+        any mean of which it is part."""
+        for fold in range(min(10, len(labels))):
+            own = np.arange(len(labels)) % 10 == fold
+            yield own, cls.fit(looks[~own], labels[~own], classes)
 
     def distances(self, looks: np.ndarray) -> np.ndarray:
         """(N, classes), squared. An undefined descriptor counts as the mean."""

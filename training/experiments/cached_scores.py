@@ -36,7 +36,8 @@ class ScoredMember:
         recipe, device = task.recipe, task.hardware.device
         network = build_network(recipe.architecture, task.classes)
         network.load_state_dict(load_file(weights_path(self.folder, self.number)))
-        module = MemberModule(network, recipe.preprocessing, missing).to(device).eval()
+        module = MemberModule(network, recipe.preprocessing, missing, recipe.input_size)
+        module = module.to(device).eval()
         (self.folder / "scores").mkdir(exist_ok=True)
         batches = torch.arange(len(images.targets)).split(recipe.batch_size)
         for position, view in enumerate(missing):

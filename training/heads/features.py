@@ -68,7 +68,7 @@ class Backbone:
 def open_backbone(source: str | Path, recipe: Recipe, folder: Path | None = None) -> Backbone:
     """From "pretrained", which is the recipe's architecture, "zoolake", or a bundle."""
     recipe = replace(recipe, members=1, mean="geometric", standardise=False)
-    recipe = replace(recipe, probe=False, others=(), input_size=None)
+    recipe = replace(recipe, probe=False, others=())
     if str(source).lower() == PRETRAINED:
         build_network(recipe.architecture, 2)  # which refuses an unknown name
         if known := timm.get_pretrained_cfg(recipe.architecture.name):  # DINOv2 scales its own
@@ -76,13 +76,18 @@ def open_backbone(source: str | Path, recipe: Recipe, folder: Path | None = None
             recipe = replace(recipe, preprocessing=scaled)
         return Backbone(recipe, pretrained=pretrained_from(folder, recipe.architecture))
     bundle = open_bundle(BUILT_IN if str(source) == "zoolake" else source)
-    if bundle.manifest.is_svm or bundle.manifest.members[0].input_size:
+    if bundle.manifest.is_svm:
         raise CodendError(f"{source} has no network that can be a backbone: give another bundle")
     log.warning("Test figures are too good for any image that also trained %s", source)
     member, preprocessing = bundle.manifest.members[0], bundle.manifest.preprocessing
     weights = bundle.weights(member.name)
     recipe = replace(
-        recipe, architecture=member.architecture, preprocessing=preprocessing, choose_fill=False
+        recipe,
+        architecture=member.architecture,
+        preprocessing=preprocessing,
+        choose_fill=False,
+        input_size=member.input_size,
+        frozen_blocks=0,
     )
     return Backbone(recipe, weights, f"{bundle.manifest.name}, {bundle.digest(weights)[:16]}")
 
@@ -96,7 +101,8 @@ def network_features(
 ) -> np.ndarray:
     """(N, features): the mean over the recipe's views, in fp32 as in a run."""
     views = equally_spaced(recipe.rotations, recipe.flips)
-    module = MemberModule(network, corpus.preprocessing, views).to(hardware.device).eval()
+    module = MemberModule(network, corpus.preprocessing, views, recipe.input_size)
+    module = module.to(hardware.device).eval()
     dataset = corpus.dataset(images)
     all_views = torch.arange(len(views), device=hardware.device)
     log.info("Passing %s images through the backbone", f"{len(images):,}")

@@ -23,6 +23,7 @@ from ...engine.files import atomic
 from ...engine.images.measuring import measure, pixels_of
 from ...engine.images.perturbations import spoil
 from ...engine.labels.specimens import Specimens
+from ...export.fast.student import input_hash
 from ...export.out_of_fold import OutOfFold
 from ..data.corpus import Corpus
 from ..networks.member import Task
@@ -45,7 +46,9 @@ def train_probe(task: Task, corpus: Corpus, output: Path, specimens: Specimens |
     pixels = (task.train.pixels(part) for part in rows.split(_PART_IMAGES))
     features = _kept(reader, pixels, output / "work" / "images", len(images))
     ids, labels = [image.id for image in images], task.train.targets.numpy()
-    groups = np.unique(specimens.group(ids) if specimens else ids, return_inverse=True)[1]
+    # A split table may keep identical images, which must not vouch for each other.
+    twins = [input_hash(task.train.pixels(row).numpy()) for row in rows]
+    groups = np.unique(specimens.group(ids) if specimens else twins, return_inverse=True)[1]
     ridge = Ridge.fit(features.mean(axis=1), labels, task.classes, groups)
     raw = _left_out(ridge, features, range(len(images)))
     log.info("Cross-validated accuracy: %.3f", (raw.argmax(axis=1) == labels).mean())

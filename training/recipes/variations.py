@@ -70,7 +70,8 @@ def _with_architecture(recipe: Recipe, arch: str) -> Recipe:
         recipe = replace(recipe, preprocessing=scaled)
     if known.fixed_input_size:  # a transformer's position embeddings fit one size
         size = known.input_size[-1]
-        recipe = replace(recipe, preprocessing=replace(recipe.preprocessing, size=size))
+        sized = replace(recipe.preprocessing, size=size)
+        recipe = replace(recipe, preprocessing=sized, input_size=None)
     if arch in _TUNED and recipe.head_epochs:
         batch_size, head_rate, decay = _TUNED[arch]
         recipe = replace(recipe, batch_size=batch_size, head_rate=head_rate, decay=decay)

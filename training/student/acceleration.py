@@ -61,5 +61,10 @@ def export_fast(
     log.info("Step 3 of 3: the bundle")
     fast = {"student": work, "int8": True, "calibrate_on": archive, "agreement": agreement}
     bundle = export(checkpoints, output, **fast, **options)
+    if bundle.manifest.fast is None:
+        raise CodendError(
+            f"{output} has exact mode only. The student is kept: try a lower --agreement, "
+            f"with --student {work} --int8 --calibrate-on {archive} in place of --fast"
+        )
     shutil.rmtree(work)
     return bundle

@@ -185,3 +185,16 @@ def test_classify_gives_no_all_clear_for_days_that_it_could_not_judge(tmp_path, 
     few, undated = usual(5, drift=3), usual(200, None, drift=3)
     print_shifted_days(write_run(tmp_path, few, undated, held_out=usual(300)).path)
     assert "no day could be judged" in capsys.readouterr().out
+
+
+def test_a_profile_of_few_images_that_are_also_held_out_keeps_the_alarms_level():
+    random, alarms = np.random.default_rng(0), {False: [], True: []}
+    mixing = random.normal(size=(5, 67))
+    for _ in range(10):
+        own, *days = (random.normal(size=(11, 100, 5)) @ mixing).astype(np.float32)
+        profile = Profile.fit(own)
+        counts = profile.count(np.vstack(days), np.arange(1000) // 100, 10)
+        for told, found in alarms.items():
+            (limit,) = Alarm().thresholds(profile, own, np.array([100]), told)
+            found += list(profile.distance(counts) > limit)
+    assert np.mean(alarms[True]) <= 0.05 and np.mean(alarms[False]) > 0.3

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,9 @@ from codend.engine.bundle.reference import held_out_origin
 from codend.engine.errors import CodendError
 from codend.engine.images.synthetic import draw_organisms
 from codend.export import export
+from codend.export.checkpoints.layouts import read_ensemble
 from codend.export.out_of_fold import load_out_of_fold
+from codend.export.reference_images import choose_reference
 from codend.training import load_recipe, train, tune
 from codend.training.heads import probe
 
@@ -113,3 +116,17 @@ def test_it_has_no_epochs_to_set_or_tune(labelled, refusal, tmp_path):
     )
     with pytest.raises(CodendError, match="one kind of network"):
         tune(labelled, tmp_path, recipe="few")
+
+
+def test_the_scores_follow_moved_images_and_renamed_classes(probed, labelled, tmp_path):
+    ensemble = read_ensemble([probed], classes=list("vwxyz"))
+    chosen = choose_reference(replace(ensemble, images=tmp_path / "gone"), reference=labelled)
+    renamed = dict(zip(sorted(os.listdir(labelled)), "vwxyz", strict=True))
+    assert chosen.origin == "out-of-fold" and len(chosen.held_out) == 100
+    assert all(image.label == renamed[image.path.parent.name] for image in chosen.held_out)
+
+
+def test_dinov2_is_not_scaled_twice(labelled, refusal, tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    flags = "--recipe", "few", "--standardise", "--weights", tmp_path
+    assert "scales its own" in refusal("train", labelled, "-o", tmp_path / "m", *flags)
