@@ -11,10 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import click
+import pyarrow as pa
 import pytest
 from stock import Stock, shrink_recipes
 
 from codend.cli import main
+from codend.engine import open_run
 from codend.review import Review
 
 ROOT = Path(__file__).parents[2]
@@ -23,6 +25,7 @@ SMALLER = {
     r"--arch (?!resnet|small)\w+": "--arch test_resnet",
     r"resnet18\.a1_in1k": "resnet10t",
     r"--student": "--agreement 0.5 --student",
+    r"--fast \S+": "--fast labelled/ --lessons 100 --agreement 0.5",
     r"--calibrate-on \S+": "--calibrate-on labelled/",
     r"codend tune (labelled\S*)": r"codend tune \1 --trials 1",
     r"codend ablate (\S+)": r"codend ablate \1 --augment basic --members 2 --angles 4",
@@ -62,6 +65,12 @@ def test_the_commands_run(page, stock, codend, tmp_path, monkeypatch):
                 run(command[1], stock, codend)
 
 
+def named_by_folder(run):
+    """What a person who names groups of look-alikes would give."""
+    ids = open_run(run).predictions().to_table(["id"])["id"].to_pylist()[::2]
+    return pa.table({"id": ids, "label": [f"my {id.split('/')[0]}" for id in ids]})
+
+
 def run(line, stock, codend):
     line, _, printed_to = line.partition(" > ")
     words = shlex.split(line, comments=True)[1:]
@@ -69,7 +78,8 @@ def run(line, stock, codend):
         main.get_command(click.Context(main), words[0]).make_context(words[0], words[1:])
         if words[0] == "review" and Path(words[1]).exists():  # as a person who agrees would
             review = Review(words[1])
-            review.record(review.pending().select(["id", "predicted"]).rename_columns(ANSWER))
+            answers = review.pending().select(["id", "predicted"]).rename_columns(ANSWER)
+            review.record(answers if len(answers) else named_by_folder(words[1]))
         return
     output = words[words.index("-o") + 1] if "-o" in words else None
     if output and Path(output).is_dir():  # examples reuse a name, each meaning a new folder

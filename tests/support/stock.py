@@ -24,7 +24,7 @@ from codend.export import export
 from codend.training import train
 from codend.training.heads import features
 from codend.training.recipes import recipe
-from codend.training.student import distillation
+from codend.training.student import acceleration, distillation
 
 CLASSES = ("cyclops", "daphnia", "dirt", "nauplius", "uroglena")
 CELLS = ("02-06", "02-18", "03-16", "05-13", "05-14", "05-15", "05-28", "06-08")
@@ -41,7 +41,10 @@ preprocessing = {{canvas = 96, size = 32}}
 def shrink_recipes(monkeypatch, folder):
     """The shipped recipes become tiny, and nothing is downloaded."""
     sizes = {"quick": 1, "best": 1, "baseline": 1, "replication": 3}
-    write_files(folder, {f"{k}.toml": RECIPE.format(members=n).encode() for k, n in sizes.items()})
+    texts = {name: RECIPE.format(members=n) for name, n in sizes.items()}
+    texts |= {"few": texts["quick"] + "probe = true", "robust": texts["quick"] + "[[others]]"}
+    write_files(folder, {f"{name}.toml": text.encode() for name, text in texts.items()})
+    monkeypatch.setattr(acceleration, "_EPOCHS", 1)
     monkeypatch.setattr(recipe, "_SHIPPED", folder)
     monkeypatch.setattr(distillation, "_DEFAULT", Architecture("resnet10t", stages=1))
     for module in (distillation, features):
