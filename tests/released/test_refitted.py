@@ -1,0 +1,42 @@
+"""A stored refitted run and its bundle still answer alike, go on, and learn again.
+
+`refit-1/` holds a drawn archive, and what a refit made of 20 labels that renamed its classes.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from archives import jpeg, table
+
+from codend.engine import classify, open_run
+from codend.review import refit
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = shutil.copytree(Path(__file__).with_name("refit-1"), tmp_path / "stored")
+    for record in (home / "run").rglob("*.json"):
+        record.write_text(record.read_text().replace("/stored/", f"{home}/"))
+    return home
+
+
+def test_the_bundle_gives_the_unchecked_rows(home):
+    classify(home / "archive", home / "new", model=home / "model", embeddings=True)
+    found, stored = table(home / "new"), table(home / "run")
+    unchecked = {id: row for id, row in stored.items() if row["model_label"] is None}
+    assert len(unchecked) == 10
+    for id, row in unchecked.items():
+        assert found[id]["label"] == row["label"] and row["label"].startswith("new ")
+        np.testing.assert_allclose(found[id]["scores"], row["scores"], atol=0.05)
+
+
+def test_the_run_is_continued_and_refitted_again(home):
+    before = table(home / "run")
+    (home / "archive/new.jpeg").write_bytes(jpeg(50))
+    assert classify(home / "archive", home / "run", model=home / "model").images == 31
+    assert {id: row for id, row in table(home / "run").items() if id != "new.jpeg"} == before
+    gain = refit(home / "run", home / "again")
+    assert (gain.labels, gain.images) == (20, 31)
+    assert open_run(home / "again").classes == open_run(home / "run").classes
