@@ -42,7 +42,7 @@ class Dinov2(nn.Module):
         if size % PATCH or not taps or not set(taps) <= set(range(1, BLOCKS + 1)):
             raise ValueError(f"size is a multiple of {PATCH}, and taps are from 1 to {BLOCKS}")
         self.size, self.taps = size, sorted(set(taps))
-        options = {"img_size": size, "depth": max(taps), "num_classes": 0}
+        options: dict[str, Any] = {"img_size": size, "depth": max(taps), "num_classes": 0}
         self.body = cast(Any, timm.create_model("vit_small_patch14_dinov2", **options))
         self.head = nn.Linear(2 * len(self.taps) * self.body.embed_dim, classes)
         nn.init.zeros_(self.head.weight)  # random logits would unsettle the pretrained blocks

@@ -100,9 +100,7 @@ def test_the_columns_hold_what_the_format_says(run):
 def test_other_programs_open_the_run(run):
     assert len(pd.read_parquet(run / "predictions")) == IMAGES
     files = str(run / "predictions/*.parquet")
-    assert duckdb.execute("SELECT count(DISTINCT id) FROM read_parquet(?)", [files]).fetchone() == (
-        IMAGES,
-    )
+    assert duckdb.read_parquet(files).aggregate("count(DISTINCT id)").fetchall() == [(IMAGES,)]
 
 
 def test_the_running_histogram_equals_one_taken_afterwards(run):
