@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ def measure_curve(
     labelled: Path,
     tested: Path | None = None,
     counts: Sequence[int] = (100, 300, 1000, 3000),
-    test_images: int = 1500,
+    test_images: int = 1000,
     recipe: str | Recipe = "few",
 ) -> Iterator[Point]:
     corpus = load_corpus(labelled, load_recipe(recipe), None)
@@ -67,14 +68,15 @@ def measure_curve(
         draws = [slice(n * count, (n + 1) * count) for n in range(min(len(labels) // count, 3))]
         few, plain = (
             np.mean([head(features[rows], labels[rows], test_features) == truth for rows in draws])
-            for head in (_few, _plain)
+            for head in (partial(_few, balance=task.recipe.balance), _plain)
         )
         yield Point(labels=count, draws=len(draws), few=float(few), plain=float(plain))
 
 
-def _few(features: np.ndarray, labels: np.ndarray, asked: np.ndarray) -> np.ndarray:
+def _few(features: np.ndarray, labels: np.ndarray, asked: np.ndarray, balance: float) -> np.ndarray:
     classes, numbers = np.unique(labels, return_inverse=True)
-    ridge = Ridge.fit(features.mean(axis=1), numbers, len(classes), np.arange(len(labels)))
+    alone = np.arange(len(labels))
+    ridge = Ridge.fit(features.mean(axis=1), numbers, len(classes), alone, balance)
     weight, bias = ridge.layer()
     return classes[(asked.mean(axis=1) @ weight.T + bias).argmax(axis=1)]
 

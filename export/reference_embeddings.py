@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from ..engine.bundle.reference import EMBEDDINGS, embeddings_file
 from ..engine.images.measuring import measure
 from ..engine.inference.model import Model
 from ..engine.labels.labelled_images import LabelledImage
-from ..engine.pipeline.streams import batched
+from ..engine.pipeline.streams import batched, map_ahead
 from ..engine.settings import Settings
 from ..engine.store.rows import conform
 
@@ -64,13 +64,19 @@ def _in_turns(images: list[LabelledImage]) -> list[LabelledImage]:
 
 def _embed(model: Model, images: Sequence[LabelledImage]) -> pa.Table:
     """`truth` and `embedding` of the readable ones. Later stages would add nothing."""
-    manifest, passes = model.bundle.manifest, model.stages[0].passes
-    truth, vectors = [], [np.empty((0, WIDTH), np.float32)]
-    for chunk in batched(images, full_batch(passes, manifest, model.backend.batch_size)):
-        measured = measure([str(image.path) for image in chunk], manifest.preprocessing)
-        truth += [image.label for n, image in enumerate(chunk) if n not in measured.failures]
-        if count := len(measured.pixels):
-            outputs = model.backend.run_passes(passes, measured.pixels, np.arange(count))
-            vectors.append(outputs[..., -WIDTH:].sum(axis=1))
-    embeddings = embedding_column(quantise(np.vstack(vectors)))
+    manifest, passes, backend = model.bundle.manifest, model.stages[0].passes, model.backend
+    truth: list[str | None] = []
+
+    def inputs() -> Iterator[np.ndarray]:
+        for chunk in batched(images, full_batch(passes, manifest, backend.batch_size)):
+            measured = measure([str(image.path) for image in chunk], manifest.preprocessing)
+            truth.extend(one.label for n, one in enumerate(chunk) if n not in measured.failures)
+            if len(measured.pixels):
+                yield measured.pixels
+
+    def embed(pixels: np.ndarray) -> np.ndarray:
+        return backend.run_passes(passes, pixels, np.arange(len(pixels)))[..., -WIDTH:].sum(axis=1)
+
+    vectors = map_ahead(embed, inputs(), backend.lanes, 2 * backend.lanes)
+    embeddings = embedding_column(quantise(np.vstack([np.empty((0, WIDTH), np.float32), *vectors])))
     return pa.table({"truth": pa.array(truth, pa.string()), "embedding": embeddings})

@@ -49,7 +49,7 @@ def train_probe(task: Task, corpus: Corpus, output: Path, specimens: Specimens |
     # A split table may keep identical images, which must not vouch for each other.
     twins = [input_hash(task.train.pixels(row).numpy()) for row in rows]
     groups = np.unique(specimens.group(ids) if specimens else twins, return_inverse=True)[1]
-    ridge = Ridge.fit(features.mean(axis=1), labels, task.classes, groups)
+    ridge = Ridge.fit(features.mean(axis=1), labels, task.classes, groups, task.recipe.balance)
     raw = _left_out(ridge, features, range(len(images)))
     log.info("Cross-validated accuracy: %.3f", (raw.argmax(axis=1) == labels).mean())
 

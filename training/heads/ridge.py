@@ -4,13 +4,15 @@ With X the features, Y the labels as ones and zeros, and A = XᵀX + penalty·I,
 W = A⁻¹XᵀY. Leaving out a group g of images changes it by A⁻¹X_gᵀE_g, where E_g, the errors on g of
 the head that never saw g, is (I − X_g A⁻¹X_gᵀ)⁻¹(Y_g − X_g W). So every image can be scored as if
 it had not trained, at the price of one decomposition.
+
+Least squares slights rare classes, so the outputs of a class of n are multiplied by n^-balance.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 # For features scaled to a mean squared length of 1.
 PENALTIES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
@@ -20,7 +22,8 @@ PENALTIES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
 class Ridge:
     """`axes` (D + 1, K) are those of the standardised features and a constant. Along them lie
     `solution` (K, classes) and `pulls` (N, K), which is X A⁻¹. `errors` is (N, classes).
-    `sharpness` turns outputs into logits."""
+    `gains` (classes,) turn outputs into logits, and `gains_without` (N, classes) do so for the head
+    that never saw that row's group."""
 
     centre: np.ndarray
     scale: np.ndarray
@@ -30,17 +33,29 @@ class Ridge:
     solution: np.ndarray
     pulls: np.ndarray
     errors: np.ndarray
-    sharpness: float
+    gains: np.ndarray
+    gains_without: np.ndarray
 
     @classmethod
     def fit(
-        cls, features: np.ndarray, labels: np.ndarray, classes: int, groups: np.ndarray
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        classes: int,
+        groups: np.ndarray,
+        balance: float = 0,
     ) -> "Ridge":
         """From (N, D) and class numbers. The images of one of `groups` are left out together.
 
-        The penalty and sharpness are those under which the left-out labels are likeliest.
+        The penalty is that of the least Brier score on the left-out labels.
         """
         features, targets = features.astype(np.float64), np.eye(classes)[labels]
+        sizes, others = targets.sum(axis=0), np.empty_like(targets)
+        for rows in _members(groups):
+            others[rows] = sizes - targets[rows].sum(axis=0)
+        lift, lift_without = (
+            (n.clip(1) / sizes[labels].mean()) ** -balance for n in (sizes, others)
+        )
         centre, spread = features.mean(axis=0), features.std(axis=0)
         scale = 1 / ((spread + 0.05 * spread.mean() + 1e-12) * np.sqrt(len(centre)))
         standard = _with_constant((features - centre) * scale)
@@ -53,7 +68,7 @@ class Ridge:
             for rows in _members(groups):
                 leverage = pulls[rows] @ placed[rows].T
                 errors[rows] = np.linalg.solve(np.eye(len(rows)) - leverage, errors[rows])
-            sharpness, loss = _sharpness(targets - errors, labels)
+            sharpness, loss = _sharpness((targets - errors) * lift_without, labels)
             if best is None or loss < least:
                 least, best = (
                     loss,
@@ -66,7 +81,8 @@ class Ridge:
                         solution=solution,
                         pulls=pulls,
                         errors=errors,
-                        sharpness=sharpness,
+                        gains=sharpness * lift,
+                        gains_without=sharpness * lift_without,
                     ),
                 )
         assert best is not None
@@ -74,7 +90,7 @@ class Ridge:
 
     def layer(self) -> tuple[np.ndarray, np.ndarray]:
         """Weight (classes, D) and bias (classes,), from plain features to logits."""
-        whole = self.sharpness * self.axes @ self.solution
+        whole = self.axes @ self.solution * self.gains
         weight = whole[:-1].T * self.scale
         return weight, whole[-1] - weight @ self.centre
 
@@ -86,7 +102,7 @@ class Ridge:
         for number, row in enumerate(rows):
             group = self.groups == self.groups[row]
             outputs[number] -= (placed[number] @ self.pulls[group].T) @ self.errors[group]
-        return self.sharpness * outputs
+        return outputs * self.gains_without[rows, None]
 
 
 def _with_constant(features: np.ndarray) -> np.ndarray:
@@ -99,11 +115,13 @@ def _members(groups: np.ndarray) -> list[np.ndarray]:
 
 
 def _sharpness(outputs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The factor that makes the labels likeliest, and their mean negative log-likelihood."""
+    """The factor that makes the labels likeliest, and the Brier score that it gives."""
 
     def loss(factor: float) -> float:
         return -log_softmax(factor * outputs, axis=1)[np.arange(len(labels)), labels].mean()
 
     # With no error to learn from, the factor would grow without end.
     best = minimize_scalar(loss, bounds=(1, 25), method="bounded")
-    return float(best.x), float(best.fun)  # pyright: ignore[reportAttributeAccessIssue]
+    factor = float(best.x)  # pyright: ignore[reportAttributeAccessIssue]
+    misses = softmax(factor * outputs, axis=1) - np.eye(outputs.shape[1])[labels]
+    return factor, float((misses**2).sum(axis=1).mean())
