@@ -57,7 +57,8 @@ def has_column(table: IO[bytes], name: str, column: str) -> bool:
     # Less its zeros, UTF-16 is found too, and so refused and not passed over.
     head = table.read(_HEAD).replace(b"\0", b"").lstrip(b"\xff\xfe")
     if name.lower().endswith(".tsv"):
-        return column.encode() in head.lower()
+        # An empty one is what a failed copy leaves.
+        return not head.strip() or column.encode() in head.lower().replace(b" ", b"_")
     lines = (_decode(line.decode("latin-1")) for line in head.splitlines())
     return any(_header(line, ("object_id", column)) for line in lines)
 
@@ -88,7 +89,8 @@ def read_rows(table: IO[bytes], *required: str) -> Iterator[Row]:
 def _header(line: str, required: tuple[str, ...]) -> tuple[list[str], str] | None:
     """The columns' names, and their separator."""
     for separator in _SEPARATORS:
-        names = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
+        cells = line.lower().split(separator)
+        names = [cell.strip().strip('"').strip().replace(" ", "_") for cell in cells]
         if set(required) <= set(names):
             return names, separator
     return None

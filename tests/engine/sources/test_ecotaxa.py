@@ -55,6 +55,7 @@ def test_one_entry_an_object_and_nothing_else(packed, encoding):
         lambda text: text.replace("20140420\t420", "2014-04-20\t04:20:00"),
         lambda text: text.replace("images/", "./images\\").replace("o1", '"o1"'),
         lambda text: text.replace("detritus", '"detritus'),
+        lambda text: text.replace(header := text.split("\n")[0], header.replace("_", " ").title()),
     ],
 )
 def test_tables_as_they_are_saved(packed, change):
@@ -107,6 +108,7 @@ def test_stray_quotes_swallow_no_row_and_no_cell(packed):
     ("change", "cause"),
     [
         (lambda text: text.encode("utf-16"), "UTF-8 or Latin-1"),
+        (lambda text: b"", "no header"),
         (lambda text: text.replace("\t", ",").replace("net1", "a,b").encode(), "more cells"),
         (lambda text: text.replace("o1", "2.01E+13").replace("o2", "2.01E+13").encode(), "rounded"),
     ],
