@@ -50,8 +50,8 @@ class Ridge:
         The penalty is that of the least Brier score on the left-out labels.
         """
         features, targets = features.astype(np.float64), np.eye(classes)[labels]
-        sizes, others = targets.sum(axis=0), np.empty_like(targets)
-        for rows in _members(groups):
+        members, sizes, others = _members(groups), targets.sum(axis=0), np.empty_like(targets)
+        for rows in members:
             others[rows] = sizes - targets[rows].sum(axis=0)
         lift, lift_without = (
             (n.clip(1) / sizes[labels].mean()) ** -balance for n in (sizes, others)
@@ -65,7 +65,7 @@ class Ridge:
             pulls = placed / (singular**2 + penalty)
             solution = pulls.T @ targets
             errors = targets - placed @ solution
-            for rows in _members(groups):
+            for rows in members:
                 leverage = pulls[rows] @ placed[rows].T
                 errors[rows] = np.linalg.solve(np.eye(len(rows)) - leverage, errors[rows])
             sharpness, loss = _sharpness((targets - errors) * lift_without, labels)

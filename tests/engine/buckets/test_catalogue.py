@@ -59,7 +59,7 @@ def test_a_bucket_has_the_sources_of_a_folder(keys, size, has_markers):
 def test_work_begins_before_the_listing_ends(monkeypatch):
     given = serve(monkeypatch, [f"{day:03}/{n}.jpeg" for day in range(500) for n in range(9)], 10)
     assert next(walking.walk(Url(TOP))).name == "000"
-    assert len(given) < 1000  # of 4,500, however far the listing's thread has run ahead
+    assert len(given) <= 250  # of 4,500: the pages read, and all that were asked for ahead
 
 
 def test_a_listing_out_of_order_is_refused(monkeypatch):
