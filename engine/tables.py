@@ -33,6 +33,8 @@ _THOUSANDS = {
 }
 _GROUPING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")  # as in 1 250 and 1'250
 _AS_IN_PYTHON = str.maketrans({",": ".", "\u2212": "-"})
+# Full-width digits and marks. NFKC would do this too, but makes 10² into 102.
+_NARROW = {code + 0xFEE0: code for code in b"%+,-.0123456789"}
 
 Column = str | tuple[str, ...]
 
@@ -84,7 +86,7 @@ def read_numbers(
 
     No number of the column can be above `most`, which may tell how to read 1,250.
     """
-    cells = ["" if cell in _NO_NUMBER else cell for cell in table[column].to_pylist()]
+    cells = ["" if c in _NO_NUMBER else c.translate(_NARROW) for c in table[column].to_pylist()]
     is_clear = most <= 1000
     for mark, grouped in _THOUSANDS.items():
         decimal = _COMMA if mark == "," else _POINT

@@ -1,5 +1,6 @@
 """Dates and times in a user's table, however a person or a spreadsheet wrote them."""
 
+import logging
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
@@ -8,6 +9,11 @@ from dateutil import parser
 
 from ...engine.errors import CodendError
 
+log = logging.getLogger(__name__)
+
+# A spreadsheet's date that has lost its format: days from 1982 to 2064, and any part of a day.
+_SERIAL = re.compile(r"([3-5]\d{4})(?:[.,](\d+))?(?= \d\d?:|$)")
+_SERIAL_ZERO = datetime(1899, 12, 30)
 _YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d\d?)([/. -]) ?(\d\d?)\2 ?\d{4}\b")
 _STRETCH = re.compile(r"(?<![\d:T])(\d\d?:\d\d)-(\d\d?:\d\d)$")
 _END_OF_DAY = re.compile(r"(?<=[ T])24(?=:00(?::00)?(?![:\d]))")
@@ -21,6 +27,9 @@ def read_times(name: str, cells: Sequence[str], zone: tzinfo) -> list[datetime |
 
     Whether the day or the month comes first is told from the whole column, and never guessed.
     """
+    if serial := next(filter(None, map(_SERIAL.match, cells)), None):
+        log.warning("%s: %s is taken as a spreadsheet's %s", name, serial[0], _spell(serial))
+        cells = [_SERIAL.sub(_spell, cell, 1) if _SERIAL.match(cell) else cell for cell in cells]
     day_first = _is_day_first(name, cells)
     times = {"": None} | {c: _read_time(name, c, zone, day_first) for c in set(cells) if c}
     return [times[cell] for cell in cells]
@@ -41,6 +50,12 @@ def instant(moment: datetime | date, zone: tzinfo) -> datetime:
     if not isinstance(moment, datetime):
         moment = datetime.combine(moment, time(), zone)
     return moment.astimezone(UTC)
+
+
+def _spell(serial: re.Match[str]) -> str:
+    seconds = round(float(f"0.{serial[2] or 0}") * 86_400)
+    moment = _SERIAL_ZERO + timedelta(int(serial[1]), seconds)
+    return str(moment if seconds else moment.date())
 
 
 def _is_day_first(name: str, cells: Sequence[str]) -> bool:

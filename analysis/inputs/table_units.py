@@ -1,4 +1,4 @@
-"""Columns of quantities in a user's table, whose units stand in their names or in a row below."""
+"""Columns of quantities in a user's table, with units in their names, their cells or a row."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ...engine.errors import CodendError
+from ...engine.sources.notation import degrees
 from ...engine.store.rows import SAMPLE_FACTS
 from ...engine.tables import read_numbers, read_table
 
@@ -38,6 +39,10 @@ _UNITS = {
     "effort": ".*",
 }
 _UNITS |= {"lat": _UNITS["latitude"], "lon": _UNITS["longitude"], "long": _UNITS["longitude"]}
+_QUANTITIES = _PLAIN - {*TIMES}
+# A small s may be seconds.
+_HEMISPHERES = dict.fromkeys(NAMES["latitude"], "NnS") | dict.fromkeys(NAMES["longitude"], "EeWw")
+_WITH_UNIT = re.compile(r"(.*\d) ?([^\W\d_]+|m3)")
 
 
 def read_with_units(path: Path, first: tuple[str, ...]) -> pa.Table:
@@ -48,9 +53,12 @@ def read_with_units(path: Path, first: tuple[str, ...]) -> pa.Table:
     if len(table) and _is_row_of_units(row := table[:1].to_pylist()[0], first[0]):
         pairs = zip(names, row.values(), strict=True)
         names, table = [_with_unit(path, name, unit) for name, unit in pairs], table[1:]
+    columns = [_bare(path, *pair) for pair in zip(names, table.to_pydict().values(), strict=True)]
+    names = [name for name, _ in columns]
     pairs = zip(names, table.column_names, strict=True)
-    return table.rename_columns(
-        [new if new in _PLAIN and names.count(new) == 1 else old for new, old in pairs]
+    return pa.table(
+        [pa.array(cells, pa.string()) for _, cells in columns],
+        [new if new in _PLAIN and names.count(new) == 1 else old for new, old in pairs],
     )
 
 
@@ -64,6 +72,29 @@ def read_quantity(path: Path, table: pa.Table, quantity: str) -> list[float | No
         return [None] * len(table)
     numbers = read_numbers(path, table, present[0], LIMITS.get(quantity, math.inf))
     return [number and number * factors[present[0]] for number in numbers]
+
+
+def _bare(path: Path, name: str, cells: list[str]) -> tuple[str, list[str]]:
+    """A quantity's name, and its cells as plain numbers if they were typed as 2 L or 47°21'N."""
+    if name in _HEMISPHERES:
+        return name, [_in_degrees(cell, _HEMISPHERES[name]) for cell in cells]
+    found = [_WITH_UNIT.fullmatch(cell) for cell in cells]
+    units = {_plain(one[2]) if one else "" for one, c in zip(found, cells, strict=True) if c}
+    if name in _QUANTITIES - {"effort"}:  # which has any unit, but only one
+        for unit in sorted(units):
+            _with_unit(path, name, unit)
+    elif len(units) == 1 and (name == "effort" or f"{name}_{min(units)}" in _QUANTITIES):
+        name = _with_unit(path, name, min(units))
+    else:
+        return name, cells
+    return name, [one[1] if one else cell for one, cell in zip(found, cells, strict=True)]
+
+
+def _in_degrees(cell: str, hemispheres: str) -> str:
+    """Anything else, such as a latitude that lies to the east, stays for `read_numbers`."""
+    letters = set(re.findall("[A-Za-z]", cell))
+    is_angle = letters <= set(hemispheres) and (letters or re.search("[°º]", cell))
+    return f"{angle:.9f}" if is_angle and (angle := degrees(cell)) is not None else cell
 
 
 def _plain(text: str) -> str:
@@ -88,6 +119,6 @@ def _with_unit(path: Path, name: str, cell: str) -> str:
     if unit and not fits:
         raise CodendError(
             f"{path} has {cell!r} under {name}, which does not take that unit: "
-            "convert the column if need be, and empty that cell"
+            "convert the column if need be, and leave the unit out"
         )
     return name

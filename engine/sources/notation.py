@@ -50,22 +50,23 @@ def amount(text: str) -> float | None:
 @lru_cache(maxsize=256)
 def position(latitude: str, longitude: str) -> tuple[float, float] | None:
     """Degrees north and east, from decimal degrees, or from degrees, minutes and seconds."""
-    north, east = _degrees(latitude), _degrees(longitude)
+    north, east = degrees(latitude), degrees(longitude)
     if north is None or east is None or abs(north) > 90 or abs(east) > 180:
         return None
     # A GPS without a fix gives the first, and a PlanktoScope's untouched form the second.
     return None if (north, east) in ((0, 0), (-90, 0)) else (north, east)
 
 
-def _degrees(text: str) -> float | None:
+def degrees(text: str) -> float | None:
+    """Of one angle, below 0 to the south or west."""
     if not (match := _ANGLE.fullmatch(text.strip().upper())):
         return number(text)
     before, *parts, after = match.groups("0")
-    degrees, minutes, seconds = (float(part.replace(",", ".")) for part in parts)
+    whole, minutes, seconds = (float(part.replace(",", ".")) for part in parts)
     if minutes > 60 or seconds > 60:
         return None
     sign = -1 if {before, after} & {"-", "S", "W"} else 1
-    return sign * (degrees + minutes / 60 + seconds / 3600)
+    return sign * (whole + minutes / 60 + seconds / 3600)
 
 
 @lru_cache(maxsize=256)

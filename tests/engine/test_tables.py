@@ -65,6 +65,7 @@ def test_faults_are_named(read, content, cause):
         (["1,234.5", "2,000", "2.250", "nan"], [1234.5, 2000, 2.25, None]),
         (["1.234,5", "2.000", "2,250", "1.000.000"], [1234.5, 2000, 2.25, 1e6]),
         (["90%", "7,5 %"], [0.9, 0.075]),
+        (["\uff11\uff12\uff0e\uff15", "\uff0d\uff13"], [12.5, -3]),
     ],
 )
 def test_numbers_as_people_write_them(tmp_path, cells, numbers):
@@ -72,7 +73,7 @@ def test_numbers_as_people_write_them(tmp_path, cells, numbers):
 
 
 @pytest.mark.parametrize(
-    "cells", [["1,250"], ["0,5", "1.250"], ["high"], ["inf"], ["0,5", "1,234.5"]]
+    "cells", [["1,250"], ["0,5", "1.250"], ["high"], ["inf"], ["0,5", "1,234.5"], ["10²"]]
 )
 def test_doubtful_numbers_are_refused(tmp_path, cells):
     with pytest.raises(CodendError, match=cells[-1]):

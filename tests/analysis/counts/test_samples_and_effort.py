@@ -58,6 +58,25 @@ def test_a_row_of_units_is_read_and_a_column_that_corrects_nothing_is_named(run,
     assert "time_(utc) of" in caplog.text and "name it time" in caplog.text
 
 
+def test_units_and_angles_in_cells_are_read_but_the_users_own_text_stays(run, table):
+    samples = table(
+        "sample;volume;depth_m;lat;lon;net\n"
+        "a;0,002 L;3m;47°21'S;8,5 W;200 um\nb;0,003l;4;47,25°;E 8° 15' 36;64 um\n"
+    )
+    columns = "depth_m", "latitude", "longitude", "net"
+    counts = count(run, samples=samples, by=",".join(columns))
+    assert bosmina(counts, *columns, "per_ml")[:2] == [
+        (3, -47.35, -8.5, "200 um", 2),
+        (4, 47.25, 8.26, "64 um", 2),
+    ]
+
+
+@pytest.mark.parametrize("other", ["3 L", "3"])
+def test_a_volume_in_no_one_unit_corrects_nothing(run, table, caplog, other):
+    counts = count(run, samples=table(f"sample,volume\na,2 ml\nb,{other}"), by="sample")
+    assert np.isnan(counts.volume_ml).all() and "corrects nothing" in caplog.text
+
+
 def test_a_column_needs_its_table(run, table, codend):
     words = "counts", run.path, "--by", "Month, site"
     assert codend(*words).exit_code == 2
@@ -127,7 +146,10 @@ def test_a_draw_by_day_serves_a_day_that_corrected_times_split(tmp_path, table):
         ("sample,volume_ml\n,L\na,2", "'L' under volume_ml"),
         ("sample,time\n,UTC\na,2020-05-14 10:00", "'UTC' under time"),
         ("sample,time\na,10:00", "not a whole date"),
-        ("sample,time\na,43965.5", "43965.5"),
+        ("sample,time\na,93000", "93000"),
+        ("sample,volume_ml\na,2 ml\nb,2 L", "'l' under volume_ml"),
+        ("sample,latitude\na,8.5 E", "'8.5 E' is not a number"),
+        ("sample,latitude\na,47°75'", "is not a number"),
         ("sample,time\na,2020-05-14 10:00 CST", "by letters"),
         ("sample,time\na,2020-10-25 02:30", "twice or never"),
         ("sample,sight\na,x", "sight, instrument.*not by site"),
@@ -144,6 +166,13 @@ def test_times_as_people_write_them():
     assert set(read_times("", forms, UTC)) == {utc("2020-05-14 13:30")}
     days = read_times("", ["04/05/2020", "", "13/05/2020", "2020-05-04"], UTC)
     assert days == [date(2020, 5, 4), None, date(2020, 5, 13), date(2020, 5, 4)]
+
+
+def test_a_spreadsheets_day_numbers_are_read_aloud(caplog):
+    times = read_times("", ["43965", "43965.5625", "43965,08333", "43965 9:00"], UTC)
+    clocks = [utc(f"2020-05-14 {clock}") for clock in ("13:30", "02:00", "09:00")]
+    assert times == [date(2020, 5, 14), *clocks]
+    assert "43965 is taken as a spreadsheet's 2020-05-14" in caplog.text
 
 
 def test_an_hour_switched_off_is_not_an_hour_with_no_plankton(run, table):
@@ -210,6 +239,11 @@ def test_images_outside_the_effort_leave_no_rate(run, table, caplog):
         "period,volume_ml\n2020-05-14,0.5\n2020-05-14 10:00:00,50\n2020-05-14 13:00:00,1200\n"
         "2020-05-16 10:00:00,3",
         "time,volume_l\n2020-05-14 00:00:00,1.2505\n2020-05-16 00:00:00,0.003",
+        "date,volume_ml\n2020-05-14,1.2505e3\n2020-05-16,3E0",
+        "date,volume\n2020-05-14,0.0012505 m³\n2020-05-16,3e-6m3",
+        "date,volume\n43965,1250.5 mL\n43967,3 ml\nTotal,1253.5 ml",
+        "date,start,end,volume_ml\n2020-05-14,10:00,14:00,1250.5\n2020-05-16,10:00,11:00,3\n"
+        "Sum:,,,1253.5",
     ],
 )
 def test_effort_as_people_keep_it(run, table, text):
@@ -239,6 +273,8 @@ def test_effort_is_shared_out_whole_whatever_the_period(tmp_path, table):
         ("start,minutes\n2020-05-14 10:03,10", "give it a column end"),
         ("start,end\n2020-05-14 23:00:00,2020-05-15", "the start or the end of 2020-05-15"),
         ("period,note\n2020-05-14,on", "needs a column"),
+        ("period,effort\n2020-05-14,5 min\n2020-05-15,1 h", "'5 min' is not a number"),
+        ("period,effort\n2020-05-14,500\n2020-05-15,2k", "'2k' is not a number"),
     ],
 )
 def test_a_doubtful_effort_is_refused(run, table, text, cause):
