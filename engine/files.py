@@ -23,20 +23,28 @@ def _draft_of(path: Path) -> Path:
 
 
 @contextmanager
+def _known_as(path: Path, draft: Path) -> Iterator[None]:
+    """An error names the `path`, since the user knows nothing of its `draft`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and draft.name in str(error):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a draft to write, then flush it to disk and put it in `path`'s place."""
     draft = _draft_of(path)
     try:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        for guard in guards.copy():
-            guard(path)
-        draft.replace(path)
-    except OSError as error:
-        if error.errno and draft.name in str(error):  # the user knows only the final name
-            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
-        raise
+        with _known_as(path, draft):
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            for guard in guards.copy():
+                guard(path)
+            draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -48,7 +56,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     refuse_occupied(path)
     draft = _draft_of(path.absolute())
     try:
-        draft.mkdir(parents=True)
+        with _known_as(path, draft):
+            draft.mkdir(parents=True)
         yield draft
         if path.exists():
             path.rmdir()

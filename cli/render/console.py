@@ -39,7 +39,7 @@ class Commands(click.Group):
                 f"{error.filename}: {cause}" if error.filename else cause
             ) from None
         except KeyboardInterrupt:
-            click.echo("Stopped. The same command goes on from what was saved.", err=True)
+            click.echo("Stopped. The same command goes on from anything saved.", err=True)
             ctx.exit(1)
         finally:
             signal.signal(signal.SIGTERM, before)

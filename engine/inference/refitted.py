@@ -77,6 +77,16 @@ class Head:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Taught:
+    """The images that taught a head: their rows' `digests`, the classes that `people` gave them,
+    and their logits `out_of_fold`."""
+
+    digests: np.ndarray
+    people: np.ndarray
+    out_of_fold: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
 class Refitted:
     """`origins` has each class's number among the networks', or -1.
 
@@ -90,6 +100,7 @@ class Refitted:
     head: Head | None
     chances: np.ndarray
     support: np.ndarray
+    taught: Taught | None = None
 
     def answer(
         self, points: np.ndarray, base: np.ndarray, given: np.ndarray
@@ -116,17 +127,23 @@ class Refitted:
 
     def _arrays(self) -> dict[str, np.ndarray]:
         own = {"origins": self.origins, "chances": self.chances, "support": self.support}
-        return own | vars(self.space) | (vars(self.head) if self.head else {})
+        for part in filter(None, (self.space, self.head, self.taught)):
+            own |= vars(part)
+        return own
 
     @classmethod
     def load(cls, bundle: Path) -> "Refitted":
         with np.load(bundle / FILE) as stored:
-            space = Space(**{one.name: stored[one.name] for one in fields(Space)})
-            head = None
-            if "landmarks" in stored:
-                head = Head(**{one.name: stored[one.name] for one in fields(Head)})
-            own = {name: stored[name] for name in ("origins", "chances", "support")}
-            return cls(space=space, head=head, **own)
+
+            def arrays_of(part: type) -> dict[str, np.ndarray]:
+                return {one.name: stored[one.name] for one in fields(part)}
+
+            return cls(
+                space=Space(**arrays_of(Space)),
+                head=Head(**arrays_of(Head)) if "landmarks" in stored else None,
+                taught=Taught(**arrays_of(Taught)) if "digests" in stored else None,
+                **{name: stored[name] for name in ("origins", "chances", "support")},
+            )
 
 
 def looks_of(rows: pa.Table) -> np.ndarray:

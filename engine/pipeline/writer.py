@@ -18,7 +18,7 @@ from ..sources.contract import Entry
 from ..store import tables as store
 from ..store.attempts import Attempt
 from ..store.opening import HeldRun
-from ..store.relabelling import relabelled
+from ..store.relabelling import as_refit_did
 from ..store.rows import TIME, last_columns, result_columns, table_of
 from ..store.summary import UNTIDY, is_dark_field
 from ..store.tally import Tally
@@ -138,7 +138,7 @@ class Writer:
         ]
         rows = pa.table(columns, schema=pa.schema(list(run.schema("predictions"))[: len(columns)]))
         if self._model.refitted:
-            rows = relabelled(rows, self._model.refitted, run.classes)
+            rows = as_refit_did(rows, self._model.refitted, run.classes)
         self._batches.append(rows)
         self._tally.add(Tally.of(rows, self._tables.profile))
 

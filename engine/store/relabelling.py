@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..inference.refitted import Refitted, reordered
 from .rows import CHANCE, REFIT_FIELDS, conform, score_lists
@@ -47,6 +48,27 @@ def relabelled(
     }
     added = pa.nulls(len(rows), pa.string()), score_lists(base), base_chance
     return pa.table(columns | dict(zip(REFIT_FIELDS.names, added, strict=True)))
+
+
+def as_refit_did(rows: pa.Table, model: Refitted, classes: Sequence[str]) -> pa.Table:
+    """`relabelled`, but an image that taught the model gets the row that the refit gave it. The
+    head would get it right by heart, and be flattered once its label is carried over."""
+    if (taught := model.taught) is None:
+        return relabelled(rows, model, classes)
+    places = pc.call_function(
+        "index_in", [rows["digest"]], pc.SetLookupOptions(pa.array(taught.digests))
+    )
+    known = places.fill_null(-1).to_numpy()
+    logits = np.where(known[:, None] >= 0, taught.out_of_fold[known], np.float32(np.nan))
+    labels = pa.array(classes).take(pa.array(taught.people).take(places))
+    return with_labels(relabelled(rows, model, classes, logits), labels)
+
+
+def with_labels(rows: pa.Table, labels: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Of `relabelled` rows. Where people's `labels` are not null, the model's moves aside."""
+    own = pc.call_function("if_else", [labels.is_valid(), rows["label"], rows["model_label"]])
+    columns = {"model_label": own, "label": pc.call_function("coalesce", [labels, rows["label"]])}
+    return pa.table({name: rows[name] for name in rows.column_names} | columns)
 
 
 def _answer(

@@ -13,6 +13,8 @@ from ...engine.inference.refitted import squared_distances
 # By chance, a gap is this many times its mean once in fifty.
 _WIDE = 4.0
 _FAIR_SHARE = 0.9
+# Fewer labels leave such wide gaps by chance that whole classes would hide in them.
+_FEWEST = 40
 _BLOCK = 512
 
 
@@ -36,7 +38,7 @@ class Coverage:
         """The first `checked` of the `points` are, and the rest are a sample of the run."""
         gaps = np.concatenate([_gaps(points, checked, n) for n in range(0, len(points), _BLOCK)])
         among_labels, gaps = gaps[:checked], gaps[checked:]
-        by_chance = len(gaps) / checked + 1
+        by_chance = len(gaps) / max(checked, _FEWEST) + 1
         share = float(np.mean(gaps < _WIDE * by_chance)) if len(gaps) else 1.0
         if share >= _FAIR_SHARE:
             return cls(share=share, unseen=np.empty(0, np.int64))

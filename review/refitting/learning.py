@@ -14,7 +14,7 @@ from scipy.special import softmax
 from ...analysis.inputs.columns import indices_of
 from ...engine.errors import CodendError
 from ...engine.inference.logistic import fit_logistic
-from ...engine.inference.refitted import Refitted, priors_of, remoteness, reordered, signals
+from ...engine.inference.refitted import Refitted, Taught, priors_of, remoteness, reordered, signals
 from ...engine.store.relabelling import base_answers
 from .coverage import Coverage
 from .heads import Fitter
@@ -71,12 +71,14 @@ def learn(
     best = _cross_validate(fitter, targets, random)
     right = best.logits.argmax(axis=1) == targets.argmax(axis=1)
 
-    head, chances, support = None, np.empty(0), np.empty(0)
+    head, known_by_heart, chances, support = None, None, np.empty(0), np.empty(0)
     if is_new_site or (
         right[:count].sum() > right_before.sum()
         and _gains(best.logits[:count], priors[:count], targets[:count])
     ):
         head = fitter.fit(np.ones(len(taught), bool), best.variance).scaled(best.gain, best.sharing)
+        digests = checked["digest"].fill_null(0).to_numpy()
+        known_by_heart = Taught(digests=digests, people=truth, out_of_fold=best.logits[:count])
         # To agree with an anchor is to be right as often as the networks are.
         worth = np.fmin(base_chance.to_numpy()[anchors], anchored.max(axis=1))
         found = signals(softmax(best.logits, axis=1), reordered(base[taught], origins))
@@ -86,7 +88,14 @@ def learn(
             remote = remoteness(points[count:], head.landmarks)
             support = fit_logistic(remote, is_seen.astype(float), np.zeros(2))
     return Learnt(
-        model=Refitted(origins=origins, space=space, head=head, chances=chances, support=support),
+        model=Refitted(
+            origins=origins,
+            space=space,
+            head=head,
+            chances=chances,
+            support=support,
+            taught=known_by_heart,
+        ),
         classes=classes,
         is_new_site=is_new_site,
         coverage=coverage,

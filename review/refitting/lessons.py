@@ -35,7 +35,7 @@ def read_lessons(run: Run, sure: pa.Table) -> Lessons:
     taught = sure.take(np.sort(in_turns(classes, random)[:MOST_LABELS]))
     answer = ["scores", "confidence", "raw_confidence", "chance_right"]
     answer = ["base_scores", "base_chance"] if run.is_refitted else answer
-    columns = ["id", *answer, *LOOKS, EMBEDDING.name]
+    columns = ["id", "digest", *answer, *LOOKS, EMBEDDING.name]
     found = [schema_of("predictions", columns).empty_table()]
     for part in list_parts(run.path / "predictions"):
         places = places_among(read_part(part, ["id"])["id"], taught["id"])

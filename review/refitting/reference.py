@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from ...analysis.inputs.columns import with_column
+from ...analysis.inputs.columns import indices_of, with_column
 from ...analysis.inputs.predictions import listed
 from ...engine.bundle import taxonomy as taxa
 from ...engine.bundle.embedding import EMBEDDING
@@ -57,7 +57,7 @@ def _answer_held_out(path: Path, embeddings: pa.Table, learnt: Learnt) -> None:
     """Their answers give the error rates of adjusted counts, so they must be the new model's.
 
     They did not teach it. Those with no embedding keep the networks' answers but lose their
-    `truth`, and so give no rates.
+    `truth`, and so give no rates. So do those now put in a new class, which it could not name.
     """
     rows = pq.read_table(path)
     embeddings = embeddings.filter(embeddings["held_out"].is_valid())
@@ -72,8 +72,9 @@ def _answer_held_out(path: Path, embeddings: pa.Table, learnt: Learnt) -> None:
     both = pa.concat_tables(relabelled(pa.table(columns), one, learnt.classes) for one in models)
     answered = both.take(np.arange(len(rows)) + len(rows) * (places < 0))
     answered = answered.drop_columns([EMBEDDING.name, REFIT_FIELDS.names[0]])
-    if learnt.model.head and (places < 0).any():
-        truth = rows["truth"].take(pa.array(np.arange(len(rows)), mask=places < 0))
+    is_new = learnt.model.origins[indices_of(answered["label"], learnt.classes)] < 0
+    if learnt.model.head and (unknown := (places < 0) | is_new).any():
+        truth = rows["truth"].take(pa.array(np.arange(len(rows)), mask=unknown))
         answered = with_column(answered, "truth", truth.combine_chunks())
         if len(truth) == truth.null_count > rows["truth"].null_count:
             log.info(

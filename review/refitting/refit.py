@@ -1,5 +1,6 @@
 """`codend refit`: learn, relabel, and write a run and a bundle that appear whole or not at all."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from ...analysis.inputs.checked_images import CheckedImages
-from ...analysis.inputs.predictions import as_run, warn_if_incomplete
+from ...analysis.inputs.predictions import as_run, listed, warn_if_incomplete
 from ...analysis.inputs.survey import Survey, weigh
 from ...analysis.shift.accuracy import estimate_accuracy
 from ...engine.bundle.bundle import Bundle, refitted_fingerprint
@@ -29,6 +31,8 @@ from .learning import Learnt, learn
 from .lessons import read_lessons
 from .reference import write_reference
 from .rewriting import write_attempts, write_tables
+
+log = logging.getLogger(__name__)
 
 _FEWEST_LABELS = 10
 _NEGLIGIBLE = 0.01
@@ -78,17 +82,20 @@ def refit(
     _check(run, output, bundle)
     networks = find_networks(run, model) if bundle or model else None
     tree = None if taxonomy is None else read_taxonomy(taxonomy)
-    with _at_rest(run), ExitStack() as drafts:
+    # numpy's and scipy's threads would fight over the many small products.
+    with _at_rest(run), ExitStack() as drafts, threadpool_limits(1, "blas"):
         survey = weigh(CheckedImages(run))
-        if len(survey.sure) < _FEWEST_LABELS:
-            raise CodendError(
-                f"a refit needs {_FEWEST_LABELS} checked labels, and {run.path} has "
-                f"{len(survey.sure)}: check some with codend review, or codend labels --add"
-            )
+        _check_labels(run, len(survey.sure))
+        new = drafts.enter_context(atomic_folder(output))
+        folder = bundle and drafts.enter_context(atomic_folder(bundle))
         lessons = read_lessons(run, survey.sure)
         classes = run.header["refit"]["base_classes"] if run.is_refitted else run.classes
         labels, fits = lessons.labels["label"].combine_chunks(), _networks_fit(run)
         learnt = learn(lessons.checked, labels, lessons.others, classes, fits)
+        if run.is_refitted and (lost := sorted(set(run.classes) - set(learnt.classes))):
+            log.warning(
+                "No label in %s names these, so they are dropped: %s", run.path, listed(lost)
+            )
         if tree:
             tree.classes(learnt.classes, "the refitted model")
         record = Refit(
@@ -98,14 +105,12 @@ def refit(
             labels=len(labels),
             new_site=learnt.is_new_site,
         )
-        new = drafts.enter_context(atomic_folder(output))
         write_reference(run, new, learnt, lessons, tree)
         changed = write_tables(run, new, learnt, lessons.labels, survey.sure)
         write_attempts(run, new, output, bundle)
         CheckedLabels(new).take_from(CheckedLabels(run.path), how="refit")
         name = (bundle or output).name
-        if bundle and networks:
-            folder = drafts.enter_context(atomic_folder(bundle))
+        if folder and networks:
             write_bundle(folder, name, networks, record, learnt.model, new / "reference")
         # Last, because it makes a folder a run.
         save_header(Run(new, _header(run, name, record, classes, fits)))
@@ -128,6 +133,22 @@ def _check(run: Run, output: Path, bundle: Path | None) -> None:
     if bundle and (bundle.is_relative_to(output) or output.is_relative_to(bundle)):
         raise CodendError("the new run and the new bundle each need a folder of their own")
     warn_if_incomplete(run)
+
+
+def _check_labels(run: Run, count: int) -> None:
+    """A refit starts from the networks, so it knows only the labels that the run has."""
+    if count < _FEWEST_LABELS:
+        raise CodendError(
+            f"a refit needs {_FEWEST_LABELS} checked labels, and {run.path} has {count}: "
+            "check some with codend review, or codend labels --add"
+        )
+    earlier = run.header.get("refit", {})
+    if "bundles" not in earlier and count < earlier.get("labels", 0):  # begun by `classify`
+        raise CodendError(
+            f"the model of {run.path} learnt from {earlier['labels']:,} labels, which a refit on "
+            f"these {count:,} would forget: classify these images into the run that has those, "
+            f"then codend labels THAT_RUN --add {run.path}, and refit it"
+        )
 
 
 @contextmanager

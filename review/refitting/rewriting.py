@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...analysis.inputs.columns import with_column
 from ...engine.bundle.reference import load_profile
 from ...engine.machine import usable_cores
 from ...engine.pipeline.streams import map_ahead
 from ...engine.store.attempts import fold_attempts, read_attempts
 from ...engine.store.inventory import record_parts
 from ...engine.store.parts import list_parts, read_footer, read_part, write_part
-from ...engine.store.relabelling import relabelled
+from ...engine.store.relabelling import relabelled, with_labels
 from ...engine.store.rows import SCHEMAS
 from ...engine.store.run import Run
 from ...engine.store.summary import UNTIDY
@@ -37,7 +36,8 @@ def write_tables(run: Run, new: Path, learnt: Learnt, taught: pa.Table, sure: pa
         old, footer = read_part(part), read_footer(part)
         places = places_among(old["id"], taught["id"])
         rows = relabelled(old, learnt.model, learnt.classes, logits[places])
-        rows = _with_labels(rows, sure)
+        checked = places_among(old["id"], sure["id"])
+        rows = with_labels(rows, sure["label"].take(pa.array(checked, mask=checked < 0)))
         tally = replace(Tally.of(rows, profile), bright=footer.tally.bright)
         write_part(new / "predictions" / part.name, rows, replace(footer, tally=tally))
         return int((pc.call_function("not_equal", [old["label"], rows["label"]])).to_numpy().sum())
@@ -52,14 +52,6 @@ def write_tables(run: Run, new: Path, learnt: Learnt, taught: pa.Table, sure: pa
     if (run.path / UNTIDY).exists():
         (new / UNTIDY).touch()
     return changed
-
-
-def _with_labels(rows: pa.Table, sure: pa.Table) -> pa.Table:
-    places = places_among(rows["id"], sure["id"])
-    own = rows["label"].take(pa.array(np.arange(len(rows)), mask=places < 0))
-    labels = sure["label"].take(pa.array(places, mask=places < 0))
-    rows = with_column(rows, "model_label", own.combine_chunks())
-    return with_column(rows, "label", pc.call_function("coalesce", [labels, rows["label"]]))
 
 
 def write_attempts(run: Run, new: Path, output: Path, bundle: Path | None) -> None:

@@ -100,6 +100,15 @@ def test_labels_picked_by_hand_do_not_spoil_the_rest(picked, made_up, tmp_path):
     assert accuracy(tmp_path / "new", truth, set(truth) - set(wrong)) > 0.98
 
 
+def test_ten_labels_of_two_new_classes_are_no_new_site(made_up, tmp_path):
+    run, truth = made_up([0.15, 0.15, 0, 0, 0.35, 0.35], [0, 1, 2, 3, 3, 3])
+    of = {name: [id for id in truth if truth[id] == name] for name in set(truth.values())}
+    check(run, truth, of["hydra"][:5] + of["rotifer"][:5])
+    gain = refit(run, new := tmp_path / "new")
+    assert not gain.new_site and not gain.spans_run
+    assert accuracy(new, truth, of["bosmina"] + of["cyclops"]) > 0.95
+
+
 def test_a_new_site_gets_its_own_classes_and_reference(made_up, tmp_path, codend):
     run, truth = made_up([0, 0, 0, 0, 0.5, 0.3, 0.2], [0] * 7, slips=1, held_out=usual(200))
     ids = list(truth)
@@ -192,6 +201,37 @@ def test_its_bundle_answers_alike_and_continues_the_run(mode, tmp_path, refusal,
     )
 
 
+def test_its_bundle_is_not_flattered_by_the_images_that_taught_it(tmp_path, figures, refusal):
+    archive, run, new = write_files(tmp_path / "in", class_files()), tmp_path / "a", tmp_path / "b"
+    classify(archive, run, model=RELEASED, embeddings=True, workers=1)
+    truth = {id: f"new {id.split('/')[0]}" for id in table(run)}
+    checked = list(truth)[::2]
+    truth |= {id: f"only {number}" for number, id in enumerate(checked[::5])}  # no fold knows these
+    check(run, truth, checked)
+    gain = refit(run, new, bundle=(bundle := tmp_path / "bundle"))
+    classify(archive, again := tmp_path / "again", model=bundle, embeddings=True, workers=1)
+    for name in ("label", "model_label"):
+        found, stored = ({id: row[name] for id, row in table(r).items()} for r in (again, new))
+        assert found == stored
+
+    check(again, truth, checked[:10])
+    assert "would forget" in refusal("refit", again, "-o", tmp_path / "c")
+    figures("labels", again, "--add", new)
+    assert figures("evaluate", again, "--labels", again)["accuracy"] == pytest.approx(gain.after)
+    assert gain.after <= 0.8 and refit(again, tmp_path / "c").after == pytest.approx(gain.after)
+
+
+def test_a_new_class_is_no_error_in_the_held_out_rates(tiny, labelled, tmp_path):
+    classify(labelled, run := tmp_path / "run", model=tiny, embeddings=True, workers=1)
+    old = open_run(run).classes[0]
+    truth = {id: id.split("/")[0].replace(old, "renamed") for id in table(run)}
+    check(run, truth, list(truth)[::2])
+    refit(run, new := tmp_path / "new")
+    rows = pq.read_table(new / "reference/held_out.parquet").to_pylist()
+    assert {row["truth"] for row in rows if row["label"] == "renamed"} == {None}
+    assert all(row["truth"] for row in rows if row["label"] != "renamed")
+
+
 def test_held_out_rates_are_those_of_the_new_model(tiny, labelled, tmp_path):
     classify(labelled, run := tmp_path / "run", model=tiny, embeddings=True, workers=1)
     first, second = open_run(run).classes[:2]
@@ -212,6 +252,8 @@ def test_what_cannot_be_done_is_refused_and_leaves_nothing(made_up, tmp_path, re
     assert "already holds" in refusal("refit", run.path, "-o", run.path)
     assert "lies in the run's folder" in refusal("refit", run.path, "-o", run.path / "new")
     assert "a folder of their own" in refusal(*words, "--bundle", new)
+    under_a_file = write_files(tmp_path, TAXONOMY) / "t.csv/model"
+    assert f"{under_a_file}: Not a directory" in refusal("refit", run.path, "-o", under_a_file)
     assert "lacks hydra" in refusal(*words, "--taxonomy", write_files(tmp_path, TAXONOMY) / "t.csv")
     (lock := ShardLock(run.path, Shard(1, 2))).acquire()
     assert "another command" in refusal(*words)
