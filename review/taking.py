@@ -120,6 +120,9 @@ def _from_ecotaxa(path: Path, before: dict[str, str]) -> pa.Table | None:
                 dubious.append((id, person))
         if not rows:
             raise CodendError(f"{path} has no validated object, and only those serve as labels")
+    if kept := [id for id, _ in dubious if before.get(_DEFUSED.sub("", id), UNSURE) != UNSURE]:
+        cure = "give this export to convert --validated, or an update would overwrite that"
+        log.warning("Labelled here, but dubious in EcoTaxa: %s: %s", listed(kept), cure)
     settled = {*before, *(_DEFUSED.sub("", id) for id, _, _ in rows)}
     rows += [(id, UNSURE, person) for id, person in dubious if _DEFUSED.sub("", id) not in settled]
     return pa.Table.from_pylist(

@@ -13,7 +13,7 @@ from ...engine.store.run import Run
 from ..counts.measures import MAX_UNSIZED
 from ..inputs.checked_images import CheckedImages, with_checked
 from ..inputs.database import Database, Relation, connect
-from ..inputs.predictions import model_answers
+from ..inputs.predictions import listed, model_answers
 from ..inputs.sampling_effort import read_samples
 from ..inputs.stray_times import read_dates
 from ..saving import check_output
@@ -102,6 +102,10 @@ class DarwinCore:
         checked = CheckedImages(run)
         sure = checked.sure()
         taxa = read_taxa(Path(self.taxa), checked.classes(sure))
+        added = set(checked.classes(sure)) - {*run.classes, *taxa.classes["class"].to_pylist()}
+        if added:
+            cure = "add any that is an organism, or its group may be published as absent"
+            log.warning("%s lacks the checked %s: %s", self.taxa, listed(sorted(added)), cure)
         with connect() as database:
             strays = read_dates(database, run).strays
             samples = read_samples(
@@ -161,7 +165,8 @@ def _occurrences(
 ) -> Relation:
     """A taxon `is_searched` if the model can name it, or a person has checked the whole sample.
 
-    Only then, in a whole sample that holds nothing which belongs to it, is it absent.
+    Only then, in a whole sample that holds nothing which belongs to it, is it absent. An instrument that
+    gives neither an image nor a volume may have seen no water.
     """
     counts = database.query(
         f"""SELECT events.*, scientificName, scientificNameID, kingdom,
@@ -187,7 +192,8 @@ def _occurrences(
     )
     occurrences = database.query(
         """FROM counts LEFT JOIN seen USING (eventID, scientificName)
-           WHERE images > 0 OR (is_whole AND is_searched AND is_seen IS NULL)""",
+           WHERE images > 0 OR (is_whole AND is_searched AND is_seen IS NULL
+                                AND (has_images OR volume_ml NOT NULL OR instrument IS NULL))""",
         counts=counts,
         seen=seen,
     )

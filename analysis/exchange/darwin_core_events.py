@@ -13,6 +13,7 @@ from ...engine.store.summary import commands_left
 from ..inputs.database import Database, Relation, first_column
 from ..inputs.periods import day_of, utc
 from ..inputs.predictions import listed
+from ..inputs.sample_table import DEEPEST
 from ..inputs.sampling_effort import Samples, empty_samples
 from ..inputs.stray_times import StrayTime
 
@@ -36,8 +37,8 @@ class Place:
             raise CodendError("give both --latitude and --longitude")
         if not (abs(self.latitude or 0) <= 90 and abs(self.longitude or 0) <= 180):
             raise CodendError("latitude must be within 90 degrees of 0, and longitude within 180")
-        if not 0 <= (self.depth or 0) <= 11_000:
-            raise CodendError("--depth is in metres below the surface, from 0 to 11000")
+        if not 0 <= (self.depth or 0) <= DEEPEST:
+            raise CodendError(f"--depth is in metres below the surface, from 0 to {DEEPEST}")
 
 
 def without_wrong_times(rows: Relation, strays: list[StrayTime]) -> Relation:
@@ -59,14 +60,15 @@ def read_events(database: Database, samples: Samples, tallies: Relation, place: 
     spans = database.store(tallies.aggregate(spans))
     begun = "coalesce(start, first)"
     end = f"if(epoch(last) - epoch({begun}) > 86400, '/' || {_iso('last')}, '')"
-    has_position = "samples.latitude NOT NULL AND samples.longitude NOT NULL"
+    has_position = "samples.latitude NOT NULL OR samples.longitude NOT NULL"
+    ends = "coalesce(depth_min_m, depth_m), coalesce(depth_max_m, depth_m)"
     events = database.query(
         f"""SELECT sample AS eventID, {_iso(begun)} || {end} AS eventDate,
                    if({has_position}, samples.latitude, place.latitude::DOUBLE) AS decimalLatitude,
                    if({has_position}, samples.longitude, place.longitude::DOUBLE)
                        AS decimalLongitude,
-                   coalesce(depth_min_m, depth_m, depth_max_m, depth) AS minimumDepthInMeters,
-                   coalesce(depth_max_m, depth_m, depth_min_m, depth) AS maximumDepthInMeters,
+                   coalesce(least({ends}), depth) AS minimumDepthInMeters,
+                   coalesce(greatest({ends}), depth) AS maximumDepthInMeters,
                    upper(coalesce(countries.country, place.country::TEXT)) AS countryCode,
                    nullif(instrument, '{ecotaxa.INSTRUMENT}') AS instrument, pixel_um,
                    images NOT NULL AS has_images, images = checked AS is_checked,
@@ -89,7 +91,7 @@ def read_events(database: Database, samples: Samples, tallies: Relation, place: 
 
 def _publishable(run: Run, events: Relation) -> Relation:
     dated = events.filter("eventDate NOT NULL")
-    placed = dated.filter("decimalLatitude NOT NULL")
+    placed = dated.filter("decimalLatitude + decimalLongitude NOT NULL")
     if not len(dated):
         raise CodendError(f"no sample of {run.path} has a time, which Darwin Core needs")
     if not len(placed):
@@ -102,7 +104,7 @@ def _publishable(run: Run, events: Relation) -> Relation:
             events.filter("eventDate IS NULL AND has_images"),
             "no time, or a wrong one, are left out",
         ),
-        (dated.filter("decimalLatitude IS NULL"), "no position are left out"),
+        (dated.filter("decimalLatitude + decimalLongitude IS NULL"), "no position are left out"),
         (placed.filter("NOT is_whole"), "images that were not classified show no absence"),
         (placed.filter("volume_ml IS NULL"), "no volume, or unread images, give no concentration"),
     ):

@@ -7,7 +7,6 @@ from datetime import date, datetime, timedelta, tzinfo
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from dateutil.relativedelta import relativedelta
 
 from ...engine.errors import CodendError
@@ -21,7 +20,6 @@ log = logging.getLogger(__name__)
 _WHEN = ("period", "start", "start_time", "time", "datetime", "hour", "start_date", "date", "day")
 _END = ("end", "end_time", "stop", "end_date")
 _AMOUNTS = ("volume_ml", "hours", "effort")
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum):?")
 _DAY = timedelta(days=1)
 # The names of periods that are no dates.
 _NAMES = {
@@ -70,8 +68,6 @@ class Effort:
 def read_effort(path: Path, zone: tzinfo) -> Effort:
     """Each row is a `period`, or runs from `start` to `end`. Times with no offset are in `zone`."""
     table = read_with_units(path, _WHEN)
-    rows = [row for row in table.to_pylist() if not _is_total(row)]
-    table = pa.Table.from_pylist(rows, table.schema)
     columns = table.to_pydict()
 
     def take(*names: str) -> list[str]:
@@ -121,11 +117,6 @@ def read_effort(path: Path, zone: tzinfo) -> Effort:
     was_off = np.any([amount == 0 for amount in amounts.values()], axis=0)
     amounts = {kind: np.where(was_off, 0, amount)[order] for kind, amount in amounts.items()}
     return Effort(start=start[order], end=end[order], amounts=amounts, is_steady=is_steady)
-
-
-def _is_total(row: dict[str, str]) -> bool:
-    """Whether a spreadsheet's sum stands where a time should."""
-    return bool(_TOTAL.fullmatch("".join(row.get(name, "") for name in _WHEN)))
 
 
 def _spans(

@@ -19,12 +19,14 @@ from .table_units import LIMITS, NAMES, TIMES, read_quantity, read_with_units
 
 log = logging.getLogger(__name__)
 
+DEEPEST = 11_000
 NUMBERS = ("volume_ml", *SAMPLE_FACTS)
 GIVEN = pa.schema(
     [("sample", pa.string()), ("time", TIME), *((name, pa.float64()) for name in NUMBERS)]
 )
 
 _SAMPLE = ("sample", "sample_id", "sample_name")
+_DEPTHS = ("depth_m", "depth_min_m", "depth_max_m")
 _POSITIVE = ("volume_ml", "pixel_um")
 # The words that make a column of the user's own look meant for one of ours.
 _LOOKALIKES = {
@@ -33,7 +35,7 @@ _LOOKALIKES = {
     "pixel_um": {"pixel"},
     "latitude": {"latitude", "lat"},
     "longitude": {"longitude", "lon", "lng"},
-    "time": {"time", "date", "datetime", "start"},
+    "time": {"time", "date", "datetime", "start", "hour"},
 }
 
 
@@ -71,7 +73,8 @@ def _parse(path: Path, table: pa.Table, stored: pa.Table, zone: tzinfo) -> Sampl
     columns |= {name: [cell or None for cell in table[name].to_pylist()] for name in own}
     for ours, words in _LOOKALIKES.items():
         alike = [name for name in own if words & set(re.split(r"[\W_]+", name))]
-        if alike and all(value is None for value in columns[ours]):
+        lacks_clock = ours == "time" and not {*TIMES} & {*table.column_names}
+        if alike and (lacks_clock or all(value is None for value in columns[ours])):
             cure = f"name it {ours}, in that unit, if it is to count"
             log.warning("The column %s of %s corrects nothing: %s", alike[0], path, cure)
 
@@ -119,6 +122,8 @@ def _check(path: Path, sample: str, name: str, value: object) -> None:
         return
     if name in _POSITIVE and value <= 0:
         cure = "it must be above 0"
+    elif name in _DEPTHS and not 0 <= value <= DEEPEST:
+        cure = f"it must be in metres below the surface, from 0 to {DEEPEST}"
     elif abs(value) > LIMITS.get(name, math.inf):
         cure = f"it must be within {LIMITS[name]} of 0"
     else:

@@ -12,10 +12,11 @@ from ...engine.errors import CodendError
 log = logging.getLogger(__name__)
 
 # A spreadsheet's date that has lost its format: days from 1982 to 2064, and any part of a day.
-_SERIAL = re.compile(r"([3-5]\d{4})(?:[.,](\d+))?(?= \d\d?:|$)")
+_SERIAL = re.compile(r"([3-5]\d{4})(?:[.,](\d+))?( \d\d?:.*)?")
 _SERIAL_ZERO = datetime(1899, 12, 30)
 _YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d\d?)([/. -]) ?(\d\d?)\2 ?\d{4}\b")
 _STRETCH = re.compile(r"(?<![\d:T])(\d\d?:\d\d)-(\d\d?:\d\d)$")
+_DOTTED_CLOCK = re.compile(r"(?i)(?<![\d:.])\d\d?[.,]\d+ ?(?:[ap]\.?m|h)")
 _END_OF_DAY = re.compile(r"(?<=[ T])24(?=:00(?::00)?(?![:\d]))")
 _HAS_YEAR = re.compile(r"(?<![\d:+])(?:1[89]|2[01])\d\d")
 # Whatever a cell leaves out is taken from these, and so differs between its two readings.
@@ -27,9 +28,7 @@ def read_times(name: str, cells: Sequence[str], zone: tzinfo) -> list[datetime |
 
     Whether the day or the month comes first is told from the whole column, and never guessed.
     """
-    if serial := next(filter(None, map(_SERIAL.match, cells)), None):
-        log.warning("%s: %s is taken as a spreadsheet's %s", name, serial[0], _spell(serial))
-        cells = [_SERIAL.sub(_spell, cell, 1) if _SERIAL.match(cell) else cell for cell in cells]
+    cells = _spell_serials(name, cells)
     day_first = _is_day_first(name, cells)
     times = {"": None} | {c: _read_time(name, c, zone, day_first) for c in set(cells) if c}
     return [times[cell] for cell in cells]
@@ -52,10 +51,17 @@ def instant(moment: datetime | date, zone: tzinfo) -> datetime:
     return moment.astimezone(UTC)
 
 
-def _spell(serial: re.Match[str]) -> str:
-    seconds = round(float(f"0.{serial[2] or 0}") * 86_400)
-    moment = _SERIAL_ZERO + timedelta(int(serial[1]), seconds)
-    return str(moment if seconds else moment.date())
+def _spell_serials(name: str, cells: Sequence[str]) -> list[str]:
+    """Whole days are dates, but midnights where some have a part of a day."""
+    serials = {cell: found for cell in cells if (found := _SERIAL.fullmatch(cell))}
+    form = "%Y-%m-%d %H:%M:%S" if any(found[2] for found in serials.values()) else "%Y-%m-%d"
+    spelt = {}
+    for cell, (days, part, clock) in ((cell, found.groups()) for cell, found in serials.items()):
+        moment = _SERIAL_ZERO + timedelta(int(days), round(float(f"0.{part or 0}") * 86_400))
+        spelt[cell] = f"{moment.date()}{clock}" if clock else moment.strftime(form)
+    if spelt:
+        log.warning("%s: %s is taken as a spreadsheet's %s", name, *next(iter(spelt.items())))
+    return [spelt.get(cell, cell) for cell in cells]
 
 
 def _is_day_first(name: str, cells: Sequence[str]) -> bool:
@@ -82,6 +88,8 @@ def _read_time(name: str, cell: str, zone: tzinfo, day_first: bool) -> datetime 
 
     if (stretch := _STRETCH.search(cell)) and stretch[1].zfill(5) < stretch[2].zfill(5):
         raise refusal("may be two times, or one with an offset")
+    if _DOTTED_CLOCK.search(cell):
+        raise refusal("may have minutes, or a part of an hour")
     # dateutil reads UTC+2 as POSIX does, with the sign turned.
     text = re.sub(r"(?i)(?:utc|gmt) ?(?=[+-])", "", cell)
     text, days = _END_OF_DAY.subn("00", text)

@@ -11,13 +11,14 @@ from ...engine.errors import CodendError
 from ...engine.sources.notation import degrees
 from ...engine.store.rows import SAMPLE_FACTS
 from ...engine.tables import read_numbers, read_table
+from .columns import with_column
 
 # Each quantity's accepted names, and what its numbers are multiplied by under that name.
 NAMES: dict[str, dict[str, float]] = {
     **{name: {name: 1} for name in SAMPLE_FACTS},
     "volume_ml": {"volume_ml": 1, "ml_analyzed": 1, "volume_l": 1e3, "volume_m3": 1e6},
-    "latitude": {"latitude": 1, "lat": 1},
-    "longitude": {"longitude": 1, "lon": 1, "long": 1},
+    "latitude": {"latitude": 1, "lat": 1, "latitude_n": 1, "lat_n": 1},
+    "longitude": {"longitude": 1, "lon": 1, "long": 1, "longitude_e": 1, "lon_e": 1},
     "pixel_um": {"pixel_um": 1, "pixel_size_um": 1},
     "hours": {"hours": 1, "minutes": 1 / 60, "seconds": 1 / 3600},
     "effort": {"effort": 1},
@@ -39,9 +40,9 @@ _UNITS = {
     "effort": ".*",
 }
 _UNITS |= {"lat": _UNITS["latitude"], "lon": _UNITS["longitude"], "long": _UNITS["longitude"]}
-_QUANTITIES = _PLAIN - {*TIMES}
-# A small s may be seconds.
-_HEMISPHERES = dict.fromkeys(NAMES["latitude"], "NnS") | dict.fromkeys(NAMES["longitude"], "EeWw")
+_AMOUNTS = _PLAIN - {*TIMES, *NAMES["latitude"], *NAMES["longitude"], "effort"}
+_HEMISPHERES = {"latitude": "NnS", "longitude": "EeWw"}  # a small s may be seconds
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum):?")
 _WITH_UNIT = re.compile(r"(.*\d) ?([^\W\d_]+|m3)")
 
 
@@ -53,6 +54,9 @@ def read_with_units(path: Path, first: tuple[str, ...]) -> pa.Table:
     if len(table) and _is_row_of_units(row := table[:1].to_pylist()[0], first[0]):
         pairs = zip(names, row.values(), strict=True)
         names, table = [_with_unit(path, name, unit) for name, unit in pairs], table[1:]
+    if first[0] in _CLOCKS:  # a spreadsheet's sum may stand where a time should
+        times = ("".join(row.get(name, "") for name in first) for row in table.to_pylist())
+        table = table.filter(pa.array((not _TOTAL.fullmatch(time) for time in times), pa.bool_()))
     columns = [_bare(path, *pair) for pair in zip(names, table.to_pydict().values(), strict=True)]
     names = [name for name, _ in columns]
     pairs = zip(names, table.column_names, strict=True)
@@ -70,31 +74,35 @@ def read_quantity(path: Path, table: pa.Table, quantity: str) -> list[float | No
         raise CodendError(f"{path} has both {present[0]} and {present[1]}: keep one")
     if not present:
         return [None] * len(table)
-    numbers = read_numbers(path, table, present[0], LIMITS.get(quantity, math.inf))
-    return [number and number * factors[present[0]] for number in numbers]
+    name, cells = present[0], table[present[0]].to_pylist()
+    angles = [_angle(cell, _HEMISPHERES.get(quantity, "")) for cell in cells]
+    others = [cell if angle is None else "" for cell, angle in zip(cells, angles, strict=True)]
+    table = with_column(table, name, pa.array(others, pa.string()))
+    numbers = read_numbers(path, table, name, LIMITS.get(quantity, math.inf))
+    pairs = zip(angles, numbers, strict=True)
+    return [angle if number is None else number * factors[name] for angle, number in pairs]
 
 
 def _bare(path: Path, name: str, cells: list[str]) -> tuple[str, list[str]]:
-    """A quantity's name, and its cells as plain numbers if they were typed as 2 L or 47°21'N."""
-    if name in _HEMISPHERES:
-        return name, [_in_degrees(cell, _HEMISPHERES[name]) for cell in cells]
+    """An amount's name, and its cells as plain numbers if they were typed as 2 L."""
     found = [_WITH_UNIT.fullmatch(cell) for cell in cells]
-    units = {_plain(one[2]) if one else "" for one, c in zip(found, cells, strict=True) if c}
-    if name in _QUANTITIES - {"effort"}:  # which has any unit, but only one
+    pairs = list(zip(found, cells, strict=True))
+    units = {_plain(one[2]) if one else "" for one, cell in pairs if cell not in ("", "0")}
+    if name in _AMOUNTS:
         for unit in sorted(units):
             _with_unit(path, name, unit)
-    elif len(units) == 1 and (name == "effort" or f"{name}_{min(units)}" in _QUANTITIES):
+    elif name in ("volume", "effort") and len(units) == 1:  # their names fix no unit
         name = _with_unit(path, name, min(units))
     else:
         return name, cells
-    return name, [one[1] if one else cell for one, cell in zip(found, cells, strict=True)]
+    return name, [one[1] if one and name in _PLAIN else cell for one, cell in pairs]
 
 
-def _in_degrees(cell: str, hemispheres: str) -> str:
-    """Anything else, such as a latitude that lies to the east, stays for `read_numbers`."""
+def _angle(cell: str, hemispheres: str) -> float | None:
+    """Of 47°21'N. Anything else, such as a latitude to the east, is for `read_numbers`."""
     letters = set(re.findall("[A-Za-z]", cell))
-    is_angle = letters <= set(hemispheres) and (letters or re.search("[°º]", cell))
-    return f"{angle:.9f}" if is_angle and (angle := degrees(cell)) is not None else cell
+    is_angle = hemispheres and letters <= set(hemispheres) and (letters or re.search("[°º]", cell))
+    return degrees(cell) if is_angle else None
 
 
 def _plain(text: str) -> str:

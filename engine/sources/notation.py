@@ -17,6 +17,7 @@ _PART = r"(\d+(?:[.,]\d+)?)"
 _ANGLE = re.compile(
     rf"([NSEW+-]?)\s*{_PART}(?:[°º:\s]+{_PART}(?:['\u2032:\s]+{_PART})?)?[°º'\"\u2032\u2033\s]*([NSEW]?)"
 )
+_TYPESET = str.maketrans("\u2212\u2019\u201d", "-'\"")
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y")
 _DATES += ("%b %d, %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%y")
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
@@ -59,14 +60,14 @@ def position(latitude: str, longitude: str) -> tuple[float, float] | None:
 
 def degrees(text: str) -> float | None:
     """Of one angle, below 0 to the south or west."""
-    if not (match := _ANGLE.fullmatch(text.strip().upper())):
+    if not (match := _ANGLE.fullmatch(text.strip().upper().translate(_TYPESET))):
         return number(text)
     before, *parts, after = match.groups("0")
     whole, minutes, seconds = (float(part.replace(",", ".")) for part in parts)
-    if minutes > 60 or seconds > 60:
+    signs = {-1 if mark in "-SW" else 1 for mark in (before, after) if mark}
+    if minutes > 60 or seconds > 60 or len(signs) > 1 or (whole % 1 and minutes):
         return None
-    sign = -1 if {before, after} & {"-", "S", "W"} else 1
-    return sign * (whole + minutes / 60 + seconds / 3600)
+    return min(signs, default=1) * (whole + minutes / 60 + seconds / 3600)
 
 
 @lru_cache(maxsize=256)

@@ -60,14 +60,14 @@ def test_a_row_of_units_is_read_and_a_column_that_corrects_nothing_is_named(run,
 
 def test_units_and_angles_in_cells_are_read_but_the_users_own_text_stays(run, table):
     samples = table(
-        "sample;volume;depth_m;lat;lon;net\n"
-        "a;0,002 L;3m;47°21'S;8,5 W;200 um\nb;0,003l;4;47,25°;E 8° 15' 36;64 um\n"
+        "sample;volume;depth_m;Lat (°N);lon;depth\n"
+        "a;0,002 L;3m;47°21\u2019S;8,5 W;0-10 m\nb;0,003l;4;47,25°;E 8° 15' 36;10 m\n"
     )
-    columns = "depth_m", "latitude", "longitude", "net"
+    columns = "depth_m", "latitude", "longitude", "depth"
     counts = count(run, samples=samples, by=",".join(columns))
     assert bosmina(counts, *columns, "per_ml")[:2] == [
-        (3, -47.35, -8.5, "200 um", 2),
-        (4, 47.25, 8.26, "64 um", 2),
+        (3, -47.35, -8.5, "0-10 m", 2),
+        (4, 47.25, 8.26, "10 m", 2),
     ]
 
 
@@ -75,6 +75,16 @@ def test_units_and_angles_in_cells_are_read_but_the_users_own_text_stays(run, ta
 def test_a_volume_in_no_one_unit_corrects_nothing(run, table, caplog, other):
     counts = count(run, samples=table(f"sample,volume\na,2 ml\nb,{other}"), by="sample")
     assert np.isnan(counts.volume_ml).all() and "corrects nothing" in caplog.text
+
+
+def test_a_clock_that_is_not_read_beside_a_date_is_named(run, table, caplog):
+    count(run, samples=table("sample,date,hour\na,2020-05-14,23:00"))
+    assert "hour of" in caplog.text and "name it time" in caplog.text
+
+
+def test_no_effort_needs_no_unit(run, table):
+    effort = table("date,effort\n2020-05-14,2 h\n2020-05-15,0\n2020-05-16,1h")
+    assert bosmina(count(run, effort=effort), "per_effort") == [(5,), (None,), (3,)]
 
 
 def test_a_column_needs_its_table(run, table, codend):
@@ -147,6 +157,11 @@ def test_a_draw_by_day_serves_a_day_that_corrected_times_split(tmp_path, table):
         ("sample,time\n,UTC\na,2020-05-14 10:00", "'UTC' under time"),
         ("sample,time\na,10:00", "not a whole date"),
         ("sample,time\na,93000", "93000"),
+        ("sample,time\na,2020-05-14 10.30 pm", "a part of an hour"),
+        ("sample;volume_ml;lat;depth_m\na;1.250;47°21'N;2,5", "two ways"),
+        ("sample,latitude\na,-47°21'N", "is not a number"),
+        ("sample,latitude\na,47.5°30'N", "is not a number"),
+        ("sample,depth_m\na,-999", "below the surface"),
         ("sample,volume_ml\na,2 ml\nb,2 L", "'l' under volume_ml"),
         ("sample,latitude\na,8.5 E", "'8.5 E' is not a number"),
         ("sample,latitude\na,47°75'", "is not a number"),
@@ -169,9 +184,9 @@ def test_times_as_people_write_them():
 
 
 def test_a_spreadsheets_day_numbers_are_read_aloud(caplog):
+    assert read_times("", ["43965"], UTC) == [date(2020, 5, 14)]
     times = read_times("", ["43965", "43965.5625", "43965,08333", "43965 9:00"], UTC)
-    clocks = [utc(f"2020-05-14 {clock}") for clock in ("13:30", "02:00", "09:00")]
-    assert times == [date(2020, 5, 14), *clocks]
+    assert times == [utc(f"2020-05-14 {clock}") for clock in ("00:00", "13:30", "02:00", "09:00")]
     assert "43965 is taken as a spreadsheet's 2020-05-14" in caplog.text
 
 
@@ -241,7 +256,7 @@ def test_images_outside_the_effort_leave_no_rate(run, table, caplog):
         "time,volume_l\n2020-05-14 00:00:00,1.2505\n2020-05-16 00:00:00,0.003",
         "date,volume_ml\n2020-05-14,1.2505e3\n2020-05-16,3E0",
         "date,volume\n2020-05-14,0.0012505 m³\n2020-05-16,3e-6m3",
-        "date,volume\n43965,1250.5 mL\n43967,3 ml\nTotal,1253.5 ml",
+        "date,volume\n43965,1250.5 mL\n43967,3 ml\nTotal,1253.5",
         "date,start,end,volume_ml\n2020-05-14,10:00,14:00,1250.5\n2020-05-16,10:00,11:00,3\n"
         "Sum:,,,1253.5",
     ],

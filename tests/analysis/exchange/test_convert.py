@@ -173,6 +173,8 @@ def test_ecotaxa_spares_dubious_objects_and_names_categories_by_id(tiny, tmp_pat
     Review(run).record(pa.table({"id": list("abc"), "label": ["only", "Twin", "mine"]}))
     taken = annotated(tmp_path / "taken", ("a", "validated", "only", ""), ("d", "dubious", "x", ""))
     codend("labels", run, "--add", taken)
+    doubted = annotated(tmp_path / "b", ("a", "validated", "only", ""), ("b", "dubious", "x", ""))
+    assert "dubious in EcoTaxa: b" in codend("labels", run, "--add", doubted).stderr
 
     def update(**settings):
         path = convert(run, tmp_path / "ecotaxa_b.tsv", to="ecotaxa", **settings).path

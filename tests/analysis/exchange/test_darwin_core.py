@@ -166,6 +166,30 @@ def test_checked_labels_are_marked_and_only_a_person_can_miss_a_new_class(tmp_pa
     assert "People have checked 5 " in archive.eml.findtext("dataset/abstract/para")
 
 
+def test_half_a_position_is_none_and_a_tow_may_go_upwards(tmp_path, publish, caplog):
+    run = write_run(tmp_path / "run", *(images([0], NOON, sample=name) for name in "ab"))
+    (samples := tmp_path / "s.csv").write_text("sample,lat,depth_min_m,depth_max_m\na,3\nb,,50,0")
+    (b,) = publish(run, samples=samples, **PLACE).events.itertuples()
+    assert (b.Index, b.minimumDepthInMeters, b.maximumDepthInMeters) == ("b", 0, 50)
+    assert "no position are left out: a" in caplog.text
+
+
+def test_a_bin_with_no_image_and_no_volume_shows_no_absence(tiny, data, tmp_path, publish):
+    bin = "IFCB5_2017_001_033645"
+    files = {path.name: path.read_bytes() for path in (data / "ifcb").rglob(f"{bin}.*")}
+    archive = write_files(tmp_path / "in", files | bin_files(V2, [cell(1)]))
+    classify(archive, run := tmp_path / "run", model=tiny, workers=1)
+    published = publish(run, each_class(run), **PLACE)
+    assert absent_in(published) == {V2} and bin in published.events.index
+
+
+def test_a_checked_class_with_no_taxon_is_named(tmp_path, publish, caplog):
+    run = write_run(tmp_path / "run", images([0], NOON, sample="a"))
+    Review(run.path).record(pa.table({"id": ["a/0.jpeg"], "label": ["oncaea"]}))
+    publish(run, **PLACE)
+    assert "lacks the checked oncaea" in caplog.text
+
+
 def test_a_group_is_not_absent_beside_one_of_its_members(tmp_path, publish):
     classes = ("cyclops", "nauplius", "genus", "daphnia")
     run = write_run(
