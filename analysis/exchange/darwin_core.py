@@ -165,8 +165,8 @@ def _occurrences(
 ) -> Relation:
     """A taxon `is_searched` if the model can name it, or a person has checked the whole sample.
 
-    Only then, in a whole sample that holds nothing which belongs to it, is it absent. An instrument that
-    gives neither an image nor a volume may have seen no water.
+    Only then, in a whole sample that holds nothing which belongs to it, is it absent.
+    An instrument that gives neither an image nor a volume may have seen no water.
     """
     counts = database.query(
         f"""SELECT events.*, scientificName, scientificNameID, kingdom,
