@@ -101,9 +101,9 @@ class DarwinCore:
         licence = None if self.licence is None else find_licence(self.licence)
         checked = CheckedImages(run)
         sure = checked.sure()
-        taxa = read_taxa(Path(self.taxa), checked.classes(sure))
-        added = set(checked.classes(sure)) - {*run.classes, *taxa.classes["class"].to_pylist()}
-        if added:
+        classes = checked.classes(sure)
+        taxa = read_taxa(Path(self.taxa), classes)
+        if added := set(classes) - {*run.classes, *taxa.classes["class"].to_pylist()}:
             cure = "add any that is an organism, or its group may be published as absent"
             log.warning("%s lacks the checked %s: %s", self.taxa, listed(sorted(added)), cure)
         with connect() as database:

@@ -55,17 +55,22 @@ def as_refit_did(rows: pa.Table, model: Refitted, classes: Sequence[str]) -> pa.
     head would get it right by heart, and be flattered once its label is carried over."""
     if (taught := model.taught) is None:
         return relabelled(rows, model, classes)
-    places = pc.call_function(
-        "index_in", [rows["digest"]], pc.SetLookupOptions(pa.array(taught.digests))
-    )
-    known = places.fill_null(-1).to_numpy()
-    logits = np.where(known[:, None] >= 0, taught.out_of_fold[known], np.float32(np.nan))
-    labels = pa.array(classes).take(pa.array(taught.people).take(places))
-    return with_labels(relabelled(rows, model, classes, logits), labels)
+    places = places_among(rows["digest"], pa.chunked_array([taught.digests]))
+    logits = np.where(places[:, None] >= 0, taught.out_of_fold[places], np.float32(np.nan))
+    labels = pa.array(classes).take(taught.people)
+    return with_labels(relabelled(rows, model, classes, logits), labels, places)
 
 
-def with_labels(rows: pa.Table, labels: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Of `relabelled` rows. Where people's `labels` are not null, the model's moves aside."""
+def places_among(keys: pa.ChunkedArray, known: pa.ChunkedArray) -> np.ndarray:
+    """Each key's row in `known`, or -1."""
+    options = pc.SetLookupOptions(known.combine_chunks())
+    return pc.call_function("index_in", [keys], options).fill_null(-1).to_numpy()
+
+
+def with_labels(rows: pa.Table, given: pa.Array | pa.ChunkedArray, places: np.ndarray) -> pa.Table:
+    """Of `relabelled` rows. Where one has a place among the labels that people have `given`, the
+    model's moves aside."""
+    labels = given.take(pa.array(places, mask=places < 0))
     own = pc.call_function("if_else", [labels.is_valid(), rows["label"], rows["model_label"]])
     columns = {"model_label": own, "label": pc.call_function("coalesce", [labels, rows["label"]])}
     return pa.table({name: rows[name] for name in rows.column_names} | columns)

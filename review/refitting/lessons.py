@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...analysis.inputs.columns import indices_of
 from ...engine.bundle.embedding import EMBEDDING
 from ...engine.inference.refitted import LOOKS
 from ...engine.store.parts import list_parts, open_part, read_part, read_rows
+from ...engine.store.relabelling import places_among
 from ...engine.store.rows import schema_of
 from ...engine.store.run import Run
 from .heads import in_turns
@@ -58,9 +58,3 @@ def sample_rows(run: Run, columns: list[str], count: int, random: np.random.Gene
         read_rows(part, np.sort(random.choice(size, round(size * share), replace=False)), columns)
         for part, size in zip(parts, sizes, strict=True)
     )
-
-
-def places_among(ids: pa.ChunkedArray, known: pa.ChunkedArray) -> np.ndarray:
-    """Each id's row in `known`, or -1."""
-    options = pc.SetLookupOptions(known.combine_chunks())
-    return pc.call_function("index_in", [ids], options).fill_null(-1).to_numpy()

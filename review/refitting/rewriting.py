@@ -14,13 +14,12 @@ from ...engine.pipeline.streams import map_ahead
 from ...engine.store.attempts import fold_attempts, read_attempts
 from ...engine.store.inventory import record_parts
 from ...engine.store.parts import list_parts, read_footer, read_part, write_part
-from ...engine.store.relabelling import relabelled, with_labels
+from ...engine.store.relabelling import places_among, relabelled, with_labels
 from ...engine.store.rows import SCHEMAS
 from ...engine.store.run import Run
 from ...engine.store.summary import UNTIDY
 from ...engine.store.tally import Tally
 from .learning import Learnt
-from .lessons import places_among
 
 # Each holds a part in memory, as it was and as it will be.
 _MOST_THREADS = 3
@@ -36,8 +35,7 @@ def write_tables(run: Run, new: Path, learnt: Learnt, taught: pa.Table, sure: pa
         old, footer = read_part(part), read_footer(part)
         places = places_among(old["id"], taught["id"])
         rows = relabelled(old, learnt.model, learnt.classes, logits[places])
-        checked = places_among(old["id"], sure["id"])
-        rows = with_labels(rows, sure["label"].take(pa.array(checked, mask=checked < 0)))
+        rows = with_labels(rows, sure["label"], places_among(old["id"], sure["id"]))
         tally = replace(Tally.of(rows, profile), bright=footer.tally.bright)
         write_part(new / "predictions" / part.name, rows, replace(footer, tally=tally))
         return int((pc.call_function("not_equal", [old["label"], rows["label"]])).to_numpy().sum())
