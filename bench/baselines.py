@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..engine.bundle.bundle import Bundle
-from ..engine.inference.scoring import add_up, average
+from ..engine.inference.scoring import mean_of_passes
 from ..engine.pipeline.streams import batched
 from ..kernels.columns import DESCRIPTORS
 from ..kernels.descriptors import CANVAS
@@ -111,8 +111,7 @@ def _save(
     columns: dict[str, np.ndarray],
     output: Path,
 ) -> np.ndarray:
-    mean = bundle.manifest.mean
-    raw = average(add_up(log_scores, mean), log_scores.shape[1], mean)
+    raw = mean_of_passes(log_scores, bundle.manifest.mean)
     scores = raw / raw.sum(axis=1, keepdims=True)
     labels = np.array(bundle.classes)[scores.argmax(axis=1)]
     table = {"id": list(map(str, paths)), "label": labels, "scores": list(scores), **columns}

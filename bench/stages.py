@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ..engine.inference.model import Model
-from ..engine.inference.scoring import Answers, run_stage
+from ..engine.inference.scoring import Answers, mean_of_passes
 from ..engine.pipeline.duplicates import ChunkOutcome, DuplicateFilter
 from ..engine.pipeline.heads import Heads
 from ..engine.pipeline.intake import Chunk, Intake
@@ -38,8 +38,8 @@ def model_alone(model: Model, pixels: np.ndarray, count: int) -> Trial:
 
     def bare() -> None:
         def score(start: int) -> None:
-            batch = pixels[rows[start : start + backend.batch_size]]
-            run_stage(backend, manifest.exact, batch, manifest.mean)
+            batch = rows[start : start + backend.batch_size]
+            mean_of_passes(backend.run_passes(manifest.exact.passes, pixels, batch), manifest.mean)
 
         with ThreadPoolExecutor(backend.lanes) as lanes:
             list(lanes.map(score, range(0, count, backend.batch_size)))

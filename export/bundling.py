@@ -14,6 +14,7 @@ import numpy as np
 from ..engine.backends import choose_backend, open_backend
 from ..engine.bundle.bundle import HEADS, Bundle, draft, open_bundle, seal
 from ..engine.bundle.manifest import Manifest, Mean, Member
+from ..engine.bundle.reference import embeddings_file
 from ..engine.bundle.taxonomy import Taxonomy, carries_taxonomy, copy_taxonomy, read_taxonomy
 from ..engine.bundle.views import equally_spaced
 from ..engine.errors import CodendError
@@ -266,11 +267,17 @@ def _write_embeddings(bundle: Bundle, images: ReferenceImages | None) -> None:
     if images:
         write_embeddings(bundle, images.training, images.held_out)
         write_witness(bundle, images.held_out + images.training)
-    elif bundle.manifest.fast and (bundle.path / "reference").exists():
+    elif bundle.manifest.fast and _lacks_fast_embeddings(bundle):
         log.warning(
             "This bundle lacks the training images' embeddings for fast mode, which refit and "
             "review use: to add them, export the checkpoints, or give --reference"
         )
+
+
+def _lacks_fast_embeddings(bundle: Bundle) -> bool:
+    """A copied reference still has them if fast mode's first stage is as it was."""
+    folder = bundle.path / "reference"
+    return folder.exists() and not embeddings_file(folder, bundle.embedding_space("fast")).exists()
 
 
 def _build_engines(bundle: Bundle) -> None:

@@ -35,7 +35,7 @@ from .reference_images import OutOfFold, ReferenceImages
 log = logging.getLogger(__name__)
 
 _COPIES, _MOST_COPIES = 3, 1500
-_MOST_FOR_FAST = 1000
+_MOST_FOR_FAST = 600
 _CONFIDENCE = np.array([name == "confidence" for name in SIGNALS], float)
 
 

@@ -24,7 +24,7 @@ from ..query.selection import EmptyWindow, no_times, samples_touching
 from ..query.windows import When, Window, read_span
 from ..samples.unread import MAX_UNREAD, UnreadImages
 from ..scoring.ranks import TaxonomySource
-from ..shift.accuracy import MIN_ACCURACY, trust_in
+from ..shift.accuracy import MIN_ACCURACY, AccuracyEstimator
 from .findings import Alert, Finding
 from .thresholds import Above, passed_thresholds, read_above
 
@@ -72,10 +72,11 @@ def alert(
         if not (thresholds or distrusted):
             return
         try:
+            accuracy = AccuracyEstimator(opened, settings.periods)
             if thresholds:
-                yield from passed_thresholds(opened, settings, thresholds)
+                yield from passed_thresholds(opened, settings, thresholds, accuracy)
             if distrusted:
-                yield from _distrusted_periods(opened, settings, min_accuracy)
+                yield from _distrusted_periods(opened, settings, accuracy, min_accuracy)
         except EmptyWindow as empty:
             if span is None:  # With --silent-for, the user has said how long a silence may last.
                 yield Finding(kind="unchecked", message=f"Nothing could be checked: {empty}.")
@@ -113,11 +114,11 @@ def _read_at_rest(
 
 
 def _distrusted_periods(
-    run: Run, settings: CountSettings, min_accuracy: float
+    run: Run, settings: CountSettings, accuracy: AccuracyEstimator, min_accuracy: float
 ) -> Iterator[Finding]:
     if run.is_unnamed:
         raise CodendError(f"there is no model to judge: {describe_unnamed(run)}")
-    trust = trust_in(run, settings.periods, min_accuracy)
+    trust = accuracy.judge(min_accuracy)
     if not trust.verdict.fits:  # One finding then stands for all the periods.
         yield Finding(kind="distrusted", message=f"{trust.verdict.headline} {trust.verdict.advice}")
         return

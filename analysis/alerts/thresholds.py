@@ -15,6 +15,7 @@ from ..counts.abundances import Counts
 from ..counts.counting import count_in_slices
 from ..counts.settings import CountSettings
 from ..query.class_tables import ClassMerger
+from ..shift.accuracy import AccuracyEstimator
 from .findings import Finding
 
 Above = str | Sequence[str] | Mapping[str, float | str]
@@ -57,12 +58,12 @@ def _read(text: str) -> Threshold:
 
 
 def passed_thresholds(
-    run: Run, settings: CountSettings, thresholds: Sequence[Threshold]
+    run: Run, settings: CountSettings, thresholds: Sequence[Threshold], accuracy: AccuracyEstimator
 ) -> Iterator[Finding]:
     """Yield the thresholds that the figures of `codend counts` pass. Refuse an unknown taxon."""
     settings = replace(settings, taxa=[threshold.taxon for threshold in thresholds])
     current = settings.periods.current(settings.now)
-    for counts in count_in_slices(run, settings):
+    for counts in count_in_slices(run, settings, accuracy=accuracy):
         columns = [_column(counts, threshold.taxon) for threshold in thresholds]
         unknown = counts.sampled & np.isnan(counts.water_ml)
         for row in np.flatnonzero(counts.sampled).tolist():

@@ -49,7 +49,11 @@ def count_at_once(run: str | Path | Run, settings: CountSettings) -> Counts:
 
 
 def count_in_slices(
-    run: str | Path | Run, settings: CountSettings, *, whole: bool = False
+    run: str | Path | Run,
+    settings: CountSettings,
+    *,
+    whole: bool = False,
+    accuracy: AccuracyEstimator | None = None,
 ) -> Iterator[Counts]:
     """Yield the counts of some periods at a time, since the whole table may not fit in memory."""
     run = as_run(run)
@@ -60,7 +64,7 @@ def count_in_slices(
     checked = CheckedImages(run)
     survey = weigh(checked) if settings.method == REVIEWED or checked.store.path.exists() else None
     with connect() as database, run.reading():
-        counter = RunCounter(database, checked, survey, settings)
+        counter = RunCounter(database, checked, survey, settings, accuracy)
         counter.warn()
         rows = counter.calendar.rows
         size = len(rows) if whole else max(_SLICE_CELLS // len(counter.sums.classes), 1)
@@ -73,7 +77,8 @@ def count_in_slices(
 
 class RunCounter:
     """This sums a run's rows once, and then turns any slice of the `sums` into `Counts`. The
-    `survey` may be None for a run without labels, unless the counts are to be reviewed ones."""
+    `survey` may be None for a run without labels, unless the counts are to be reviewed ones. A
+    caller that has already estimated the `accuracy` of these periods may pass that on."""
 
     def __init__(
         self,
@@ -81,6 +86,7 @@ class RunCounter:
         checked: CheckedImages,
         survey: Survey | None,
         settings: CountSettings,
+        accuracy: AccuracyEstimator | None = None,
     ) -> None:
         run = checked.run
         self._database, self._run, self._settings = database, run, settings
@@ -122,7 +128,7 @@ class RunCounter:
                 measurer=self._measurer,
                 scores_of=checked.scores if self.by_scores else None,
             )
-        self.accuracy = AccuracyEstimator(run, settings.periods)
+        self.accuracy = accuracy or AccuracyEstimator(run, settings.periods)
         self._mark_distrusted(survey)
 
     def update(self, survey: Survey) -> None:

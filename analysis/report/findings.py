@@ -29,7 +29,7 @@ from ..scoring.expert_comparison import SideBySide, side_by_side
 from ..scoring.fairness import Truth
 from ..scoring.ranks import UNIDENTIFIED, ClassTree
 from ..scoring.reference import load_reference
-from ..shift.accuracy import trust_in
+from ..shift.accuracy import AccuracyEstimator
 from ..shift.alarm import Alarm
 from ..shift.measurement import Shift, shift_by_period, with_diagnosis
 from ..shift.verdict import Trust
@@ -178,7 +178,7 @@ def gather_findings(
         timezone=settings.timezone,
         periods=settings.periods,
         summary=summary,
-        trust=trust_in(run, settings.periods),
+        trust=AccuracyEstimator(run, settings.periods).judge(),
         counts=counts,
         taxa=taxa,
         reviewed=gather_reviewed(run),

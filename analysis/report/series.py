@@ -32,7 +32,7 @@ from ..query.predictions import as_run, listed
 from ..query.windows import ALL_TIME, When
 from ..saving import check_output
 from ..scoring.ranks import TaxonomySource
-from ..shift.accuracy import trust_in
+from ..shift.accuracy import AccuracyEstimator
 from .style import FORMATS, Plotted, drawn, in_plain_units, picture, short
 
 log = logging.getLogger(__name__)
@@ -168,7 +168,8 @@ def _distrusted(run: Run, periods: Periods) -> list[tuple[float, float]]:
     by = periods.by if _DAYS[periods.by] > 1 else "day"
     # A sample may reach beyond the window, and an hour's day may begin before it.
     window = ALL_TIME if periods.by == "sample" else periods.window
-    trust = trust_in(run, Periods(by, periods.timezone).within(window.since, window.until))
+    shown = Periods(by, periods.timezone).within(window.since, window.until)
+    trust = AccuracyEstimator(run, shown).judge()
     starts = [period.start for period in trust.distrusted() if period.start]
     return [(float(dates.date2num(np.datetime64(start))), _DAYS[by]) for start in starts]
 

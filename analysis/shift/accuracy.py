@@ -14,10 +14,10 @@ import pyarrow as pa
 from ...engine.errors import CodendError
 from ...engine.inference.agreement import Agreement
 from ...engine.store.checked import CheckedLabels
-from ...engine.store.relabelling import places_among
 from ...engine.store.run import Run, open_run
 from ...engine.store.summary import total_tally
 from ...engine.store.tally import CHANCE_BINS
+from ..query.columns import NO_ANSWER, indices_of
 from ..query.periods import TIMELESS, UNDATED, Periods
 from ..query.windows import When
 from .accuracy_model import CheckedAnswers, WitnessCorrection, WitnessSample, estimate
@@ -50,18 +50,7 @@ def estimate_accuracy(
     finished draw has corrected its counts.
     """
     run = run if isinstance(run, Run) else open_run(run)
-    return trust_in(run, Periods(by, timezone).within(since, until), min_accuracy)
-
-
-def trust_in(run: Run, periods: Periods, min_accuracy: float = MIN_ACCURACY) -> Trust:
-    """Judge the periods that the window chooses, in the light of all the run's checked labels."""
-    estimator, survey = AccuracyEstimator(run, periods), None
-    if CheckedLabels(run.path).path.exists():
-        from ..survey.checked_images import CheckedImages
-        from ..survey.draw_weights import weigh
-
-        survey = weigh(CheckedImages(run), tally=estimator.tally)
-    return estimator.trust(survey, min_accuracy)
+    return AccuracyEstimator(run, Periods(by, timezone).within(since, until)).judge(min_accuracy)
 
 
 class AccuracyEstimator:
@@ -79,6 +68,16 @@ class AccuracyEstimator:
             [chances[name] for name in self.period_names], (-1, 2, CHANCE_BINS)
         )
         self._witnessed = WitnessSample(run, periods, self.period_names)
+
+    def judge(self, min_accuracy: float = MIN_ACCURACY) -> Trust:
+        """Judge the periods that the window chooses, by all the run's checked labels."""
+        survey = None
+        if CheckedLabels(self._run.path).path.exists():
+            from ..survey.checked_images import CheckedImages
+            from ..survey.draw_weights import weigh
+
+            survey = weigh(CheckedImages(self._run), tally=self.tally)
+        return self.trust(survey, min_accuracy)
 
     def trust(self, survey: "Survey | None", min_accuracy: float = MIN_ACCURACY) -> Trust:
         if not self.period_names:
@@ -110,7 +109,7 @@ class AccuracyEstimator:
                 weight=labels["weight"].to_numpy(),
             )
             digests = labels["digest"].combine_chunks()
-            is_new = places_among(labels["label"], pa.chunked_array([self._run.classes])) < 0
+            is_new = indices_of(labels["label"], self._run.classes) == NO_ANSWER
         checked = np.bincount(checks.period, minlength=len(self.period_names))
         correction = self._witnessed.correction(images[:-1] - checked, digests)
         with np.errstate(invalid="ignore"):  # A run may have no images yet.

@@ -20,7 +20,7 @@ from ..query.predictions import (
 from ..query.stray_times import warn_of_stray_times
 from ..query.windows import When
 from ..scoring.reference import MEASURES, Reference, load_reference
-from .accuracy import MIN_ACCURACY, trust_in
+from .accuracy import MIN_ACCURACY, AccuracyEstimator
 from .alarm import LEVEL, MIN_DISTANCE, Alarm
 from .diagnosis import Diagnosis, diagnose
 from .forecast import Forecast, forecast
@@ -108,7 +108,7 @@ def measure_shift(
     warn_if_fast(run, "mean confidence")
     warn_of_stray_times(run)
     with run.reading():
-        trust = trust_in(run, periods, min_accuracy)
+        trust = AccuracyEstimator(run, periods).judge(min_accuracy)
         shift = shift_by_period(run, reference_images, periods, alarm, trust)
     if truth is None:
         return shift

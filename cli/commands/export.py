@@ -89,7 +89,7 @@ def _parse_fields(_context: click.Context, _option: click.Parameter, pairs: list
 @common.integer(
     "--lessons",
     within=(100, 2_000_000),
-    help="With --fast, how many images and altered copies the student trains on. [default: 60000]",
+    help="With --fast, how many images and altered copies the student trains on. [default: 30000]",
 )
 @common.share(
     "--agreement",

@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -106,10 +107,21 @@ def open_session(
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
+    if provider == CPU:
+        _share_one_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     try:
         return ort.InferenceSession(model, options, providers=[(provider, choices)])
     except Exception as error:  # ONNX Runtime's errors have no common base class.
         raise CodendError(f"ONNX Runtime {ort.__version__} cannot load {graph}: {error}") from None
+
+
+@cache
+def _share_one_arena() -> None:
+    """Let all graphs work in one pool of memory. Otherwise each would keep a pool of its own."""
+    arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = ort.OrtMemoryInfo("Cpu", arena, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
 
 
 class OnnxRuntimeDevice:

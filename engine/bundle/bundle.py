@@ -136,7 +136,7 @@ class Bundle:
             "views": [asdict(view) for view in manifest.views],
             "mean": manifest.mean,
             "precision": manifest.precision,
-            "stages": [asdict(stage) for stage in stages],
+            "stages": list(map(_stage_facts, stages)),
         }
         if manifest.strategy:
             facts["heads"] = manifest.files[HEADS], asdict(manifest.strategy)
@@ -174,6 +174,11 @@ class Bundle:
 def refitted_fingerprint(networks: str, refit: Refit | None) -> str:
     """Return the fingerprint of a refitted bundle, given that of its `networks` alone."""
     return _digest([networks, refit.digest, refit.classes]) if refit else networks
+
+
+def _stage_facts(stage: Stage) -> dict[str, object]:
+    """Return a stage's fields. Equal weights are left out, as in stored runs' fingerprints."""
+    return {key: value for key, value in asdict(stage).items() if key != "weights" or value}
 
 
 def _changed_preprocessing(manifest: Manifest) -> dict[str, object]:

@@ -44,14 +44,17 @@ class Member:
 class Stage:
     """A stage makes several passes together. `passes` gives the view numbers of each graph.
 
-    They add to the passes of the stages before, unless the stage is `fresh`. An image leaves
-    when its two highest log-scores are more than `margin` apart; with None, every image does.
+    They add to the passes of the stages before, unless the stage is `fresh`. The stage answers with
+    the mean of all those passes. `weights` has one number for each, in the order in which they were
+    made, and None means that all count alike. An image leaves when its two highest log-scores are
+    more than `margin` apart; with None, every image does.
     """
 
     name: str
     passes: dict[str, list[int]]
     margin: float | None = None
     fresh: bool = False
+    weights: list[float] | None = None
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def as_rgb(pixels: np.ndarray, bit_depth: int | None = None) -> np.ndarray:
     if pixels.shape[2] != 3:
         pixels = pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else on_background(pixels)
     # A read-only array would make numba compile every kernel a second time.
-    return np.require(pixels, np.uint8, ["C", "W"])
+    return pixels if pixels.flags.carray else np.array(pixels, order="C")
 
 
 def depth_of(pixels: np.ndarray) -> int:

@@ -87,8 +87,9 @@ def measure(
             failures[position] = str(error)
             continue
         pixels[good] = preprocessing.apply(image)
-        found = measurements_of(preprocessing.crop(image))
-        extents[good], descriptors[good], sizes[good], is_bright = found
+        organism = preprocessing.crop(image)
+        on_black, extents[good], is_bright = light_on_black(organism)
+        descriptors[good], sizes[good] = describe(on_black), measure_sizes(organism, is_bright)
         bright += is_bright
         good += 1
     return Measured(
@@ -96,16 +97,15 @@ def measure(
     )
 
 
-def measurements_of(image: np.ndarray) -> tuple[tuple[int, ...], np.ndarray, np.ndarray, bool]:
-    """Return an image's extents, descriptors and sizes, and whether it is bright-field."""
+def light_on_black(image: np.ndarray) -> tuple[np.ndarray, tuple[int, int, int], bool]:
+    """Return the image as the descriptors take it, its extents, and whether it is bright-field."""
     (height, width, _), touching = image.shape, crop_index(image)
     # The crop index counts the border that is not black, which clears a dark field at no cost.
     is_bright = touching > (height + width) // 2 - 1 and is_bright_field(image)
-    sizes = measure_sizes(image, is_bright)
     if is_bright:
         image = contrast(image)
         touching = contrast_crop_index(image)
-    return (width, height, touching), describe(image), sizes, is_bright
+    return image, (width, height, touching), is_bright
 
 
 def pixels_of(content: Content) -> np.ndarray:

@@ -4,7 +4,8 @@ Exact mode is a cascade of one stage. In fast mode an image leaves at the first 
 sure of it. An audited image then goes on to the full ensemble, which only notes its label.
 
 Answers leave in order, so an image has a `row` in a long ring until all before it are answered.
-Its pixels have a `slot` in a short store, and only while some stage still needs them.
+Its pixels and the scores of its passes have a `slot` in a short store, and only while some stage
+still needs them.
 """
 
 import time
@@ -20,7 +21,7 @@ import numpy as np
 from ..backends.contract import Backend, full_batch
 from ..bundle.embedding import WIDTH, quantise
 from ..bundle.manifest import Manifest, Mean, Stage, count_passes
-from .scoring import Answers, add_up, average, margins
+from .scoring import Answers, margins, mean_of_passes
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class _Chunk(Generic[T]):
 class _Batch:
     stage: int
     rows: np.ndarray
-    totals_and_embeddings: Future[tuple[np.ndarray, np.ndarray]]
+    scores_and_embeddings: Future[tuple[np.ndarray, np.ndarray]]
 
 
 class Cascade(Generic[T]):
@@ -59,7 +60,7 @@ class Cascade(Generic[T]):
         self._stages = stages if stages[-1].fresh else (*stages, manifest.exact)
         self._sizes = [full_batch(s.passes, manifest, backend.batch_size) for s in self._stages]
         self._spent = np.cumsum([count_passes(stage) for stage in stages])
-        self._pooled = _passes_in_totals(stages)
+        self._taken_over = _passes_taken_over(self._stages)
         self._most_running = 2 * backend.lanes
         in_flight = self._most_running * max(self._sizes)
 
@@ -67,14 +68,16 @@ class Cascade(Generic[T]):
         slots, side = sum(self._sizes) + in_flight + MAX_CHUNK, manifest.preprocessing.size
         self._pixels = np.empty((slots, side, side, 3), np.uint8)
         self._free_slots = np.arange(slots)
+        classes = len(manifest.classes)
+        self._log_scores = np.empty((slots, max(self._taken_over), classes), np.float32)
 
-        rows, classes = 2 * in_flight, len(manifest.classes)
+        rows = 2 * in_flight
         # A longer ring lets the stages that few images reach fill batches.
         if len(self._stages) > 1:
             rows = max(rows, min(48 * in_flight, _MOST_ROWS, _MOST_SCORES // classes))
         self._length = rows = rows + 2 * MAX_CHUNK
         self._slot = np.full(rows, _NONE)
-        self._totals = np.empty((rows, classes))
+        self._raw = np.empty((rows, classes))
         self._embeddings = np.empty((rows, WIDTH if embeds else 0), np.int8)
         self._audit_embeddings = np.zeros((rows, WIDTH if manifest.is_general else 0), np.int8)
         self._answered_by = np.empty(rows, np.int64)
@@ -156,36 +159,40 @@ class Cascade(Generic[T]):
         return len(waiting) > 0 and places.min() < len(self._chunks[0].rows)
 
     def _start(self, lanes: ThreadPoolExecutor, stage: int, rows: np.ndarray) -> None:
-        found = lanes.submit(self._infer, self._stages[stage], self._slot[rows])
-        batch = _Batch(stage=stage, rows=rows, totals_and_embeddings=found)
+        found = lanes.submit(self._infer, stage, self._slot[rows])
+        batch = _Batch(stage=stage, rows=rows, scores_and_embeddings=found)
         found.add_done_callback(lambda _: self._done.put(batch))
         self._running += 1
 
-    def _infer(self, stage: Stage, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _infer(self, number: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Make a stage's passes in a lane. No other thread uses these slots meanwhile."""
+        stage, classes = self._stages[number], self._raw.shape[1]
         outputs = self._backend.run_passes(stage.passes, self._pixels, slots)
-        classes = self._totals.shape[1]
-        return add_up(outputs[..., :classes], self._mean), outputs[..., classes:].sum(axis=1)
+        earlier = self._log_scores[slots, : self._taken_over[number]]
+        log_scores = np.concatenate([earlier, outputs[..., :classes]], axis=1)
+        if stage.margin is not None and self._taken_over[number + 1]:
+            self._log_scores[slots, : log_scores.shape[1]] = log_scores
+        raw = mean_of_passes(log_scores, self._mean, stage.weights)
+        return raw, outputs[..., classes:].sum(axis=1)
 
     def _settle(self, batch: _Batch) -> None:
         self._running -= 1
         stage, rows = self._stages[batch.stage], batch.rows
-        totals, embeddings = batch.totals_and_embeddings.result()
+        raw, embeddings = batch.scores_and_embeddings.result()
         if batch.stage == 0 and embeddings.size:  # Only the first stage sees every image.
             self._embeddings[rows] = quantise(embeddings)
-        if batch.stage > 0 and not stage.fresh:
-            totals += self._totals[rows]
         audited = self._audited[rows]
-        if stage.margin is None:  # These are the totals of the full ensemble.
-            self._audit_label[rows[audited]] = totals[audited].argmax(axis=1)
+        if stage.margin is None:  # These are the scores of the full ensemble.
+            self._audit_label[rows[audited]] = raw[audited].argmax(axis=1)
             if self._audit_embeddings.size:
                 self._audit_embeddings[rows[audited]] = quantise(embeddings[audited])
             unanswered = self._answered_by[rows] == _NONE
-            self._totals[rows[unanswered]] = totals[unanswered]
+            self._raw[rows[unanswered]] = raw[unanswered]
             self._answered_by[rows[unanswered]] = batch.stage
             self._free(rows)
             return
-        self._totals[rows] = totals
-        sure = margins(average(totals, self._pooled[batch.stage], self._mean)) > stage.margin
+        self._raw[rows] = raw
+        sure = margins(raw) > stage.margin
         self._answered_by[rows[sure]] = batch.stage
         self._enqueue(batch.stage + 1, rows[~sure])
         self._enqueue(len(self._stages) - 1, rows[sure & audited])
@@ -200,7 +207,7 @@ class Cascade(Generic[T]):
         self._released += len(chunk.rows)
         stage = self._answered_by[chunk.rows]
         return chunk.owner, Answers(
-            raw=average(self._totals[chunk.rows], self._pooled[stage, None], self._mean),
+            raw=self._raw[chunk.rows],
             passes=self._spent[stage],
             stage=stage,
             audit=self._audit_label[chunk.rows],
@@ -209,10 +216,10 @@ class Cascade(Generic[T]):
         )
 
 
-def _passes_in_totals(stages: tuple[Stage, ...]) -> np.ndarray:
-    """Return how many passes an image's totals add up after each stage."""
-    pooled, count = [], 0
+def _passes_taken_over(stages: tuple[Stage, ...]) -> list[int]:
+    """Return how many of the earlier stages' passes count in each stage's answer."""
+    counts, made = [], 0
     for stage in stages:
-        count = count_passes(stage) + (0 if stage.fresh else count)
-        pooled.append(count)
-    return np.array(pooled)
+        counts.append(0 if stage.fresh else made)
+        made = counts[-1] + count_passes(stage)
+    return counts

@@ -6,8 +6,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from ..backends.contract import Backend
-from ..bundle.manifest import Mean, Stage
+from ..bundle.manifest import Mean
 
 
 @dataclass(frozen=True)
@@ -56,20 +55,17 @@ class Answers:
         return self.raw / self.raw.sum(axis=1, keepdims=True)
 
 
-def run_stage(backend: Backend, stage: Stage, images: np.ndarray, mean: Mean) -> np.ndarray:
-    """Make a stage's passes and add them up, as (N, classes)."""
-    return add_up(backend.run_passes(stage.passes, images, np.arange(len(images))), mean)
-
-
-def add_up(log_scores: np.ndarray, mean: Mean) -> np.ndarray:
-    """Add log-scores (N, passes, classes) into float64 totals (N, classes), which add up again."""
+def mean_of_passes(
+    log_scores: np.ndarray, mean: Mean, weights: Sequence[float] | None = None
+) -> np.ndarray:
+    """Return exp(mean(log p)) or mean(p) of log-scores (N, passes, classes), as float64."""
     terms = log_scores if mean == "geometric" else np.exp(log_scores)
-    return terms.sum(axis=1, dtype=np.float64)
-
-
-def average(totals: np.ndarray, passes: int | np.ndarray, mean: Mean) -> np.ndarray:
-    """Return exp(mean(log p)) or mean(p), from the totals of this many passes."""
-    return np.exp(totals / passes) if mean == "geometric" else totals / passes
+    if weights is None:
+        middle = terms.mean(axis=1, dtype=np.float64)
+    else:  # A pass without weight must not spoil the mean if it is not finite.
+        counted = np.flatnonzero(weights)
+        middle = np.einsum("npc,p->nc", terms[:, counted], np.array(weights)[counted])
+    return np.exp(middle) if mean == "geometric" else middle
 
 
 def margins(raw: np.ndarray) -> np.ndarray:

@@ -92,7 +92,7 @@ class _Pipeline:
 
     def classify_inputs(self, attempt: Attempt, most: int | None, progress: Report | None) -> None:
         attempt.passed_over = 0
-        limit = Limit.over(self._sources(), most) if most else None
+        limit = Limit.over(self._sources(signed=False), most) if most else None
         postponed = self._first_round(limit, progress)
         if limit and limit.is_short and (limit.has_left_out or postponed):
             attempt.state = "limited"
@@ -111,7 +111,8 @@ class _Pipeline:
         run, ledger = self.held.run, Ledger(self.held.run, self.held.tables)
         intake, duplicates = self._intake(ledger, False, limit), DuplicateFilter(run, ledger, False)
         total, shard = limit and min(limit.wanted, limit.total), self.held.tables.shard
-        with closing(ProgressMeter(progress, self._sources(), ledger, shard, total)) as meter:
+        counted = self._sources(signed=False)
+        with closing(ProgressMeter(progress, counted, ledger, shard, total)) as meter:
             self._flow(intake.chunks(self._sources()), duplicates, meter)
         own = set(prefixes(run, self.inputs).values())
         ledger.forget_unlisted(lambda name: prefix_of(name) in own and not intake.has_met(name))
@@ -160,9 +161,9 @@ class _Pipeline:
         size = min(self.model.chunk_size, self.workers.chunk_size)
         return Intake(self.held.run, ledger, self.held.tables.shard, size, final, limit)
 
-    def _sources(self) -> Iterator[Source]:
+    def _sources(self, signed: bool = True) -> Iterator[Source]:
         for path, prefix in prefixes(self.held.run, self.inputs).items():
-            yield from walk(path, prefix, avoid=self.held.run.path)
+            yield from walk(path, prefix, avoid=self.held.run.path, signed=signed)
 
 
 def retry_failed(held: HeldRun, inputs: Sequence[Place]) -> None:

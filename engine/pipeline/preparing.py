@@ -6,24 +6,31 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from ...kernels import jit
 from ...kernels.columns import DESCRIPTORS, EXTENTS, SIZES
+from ...kernels.descriptors import describe
+from ...kernels.sizes import measure_sizes
 from ..errors import UnreadableImage
-from ..images.measuring import Described, measure, measurements_of, pixels_of
+from ..images.measuring import Described, light_on_black, measure, pixels_of
 from ..images.preprocessing import Preprocessing
-from ..sources.locators import Locator, Reader
+from ..sources.locators import Fetched, Locator, Reader
 from ..sources.storage import stamp_of
 from .shared_pixels import open_pixels
 
+A = TypeVar("A")
+B = TypeVar("B")
+
 READY, COMPILING = "ready", "compiling"
 TIMED_OUT = 1  # This is the exit status that faulthandler's watchdog gives.
+# A worker holds about this many bytes of files, and as many of decoded pixels.
+_GROUP_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -108,34 +115,92 @@ def serve() -> None:
 def prepare(
     task: Task, preprocessing: Preprocessing, pixels: np.ndarray, before_each: Callable[[], None]
 ) -> Prepared:
-    prepared, row = Prepared.of(len(task.locators)), task.first
+    """Take many images through each step before the next, so that its code stays in the cache.
+
+    That is a fifth quicker than taking each image through all the steps.
+    """
     with closing(Reader()) as reader:
-        for position, locator in enumerate(task.locators):
-            if locator is None:
-                continue
-            before_each()
-            fetched = None
+        steps = _Steps(task, preprocessing, pixels, reader, before_each)
+        locators = ((n, locator) for n, locator in enumerate(task.locators) if locator)
+        for files in _in_groups(steps.each(steps.fetch, locators), lambda file: len(file.data)):
+            for images in _in_groups(steps.each(steps.decode, files), np.size):
+                for step in (steps.describe, steps.measure_sizes, steps.make_input):
+                    images = list(steps.each(step, images))
+    return steps.prepared
+
+
+class _Steps:
+    """Each step takes an image's position and what the step before it returned."""
+
+    def __init__(
+        self,
+        task: Task,
+        preprocessing: Preprocessing,
+        pixels: np.ndarray,
+        reader: Reader,
+        before_each: Callable[[], None],
+    ) -> None:
+        self._task, self._preprocessing, self._pixels = task, preprocessing, pixels
+        self._reader, self._before_each = reader, before_each
+        self._row = task.first
+        self._stamps: dict[int, str | None] = {}
+        self._footers: dict[int, int] = {}
+        self.prepared = Prepared.of(len(task.locators))
+
+    def each(
+        self, step: Callable[[int, A], B | None], images: Iterable[tuple[int, A]]
+    ) -> Iterator[tuple[int, B]]:
+        """Yield the step's results. An image that fails or gives None goes no further."""
+        for position, image in images:
+            self._before_each()
             try:
-                fetched = reader.fetch(place := Locator._make(locator))
-                prepared.digests[position] = digest = fetched.digest()
-                if digest == task.expected.get(position):
-                    continue
-                bit_depth = (task.bit_depths[position] or 0) if task.bit_depths else 0
-                image = pixels_of(Described(fetched.content(), bit_depth, place.footer))
-                pixels[row] = preprocessing.apply(image)
-                extents, descriptors, sizes, is_bright = measurements_of(preprocessing.crop(image))
+                if (result := step(position, image)) is not None:
+                    yield position, result
             except Exception as error:  # This catches MemoryError too.
                 if not isinstance(error, UnreadableImage):
                     error = UnreadableImage(f"could not be measured: {error!r}", "crash")
-                if fetched and fetched.stamp:  # The file may have grown since this stamp.
-                    prepared.stamps[position] = fetched.stamp
-                prepared.fail(position, error, locator)
-                continue
-            prepared.extents[position], prepared.descriptors[position] = extents, descriptors
-            prepared.sizes[position], prepared.is_bright[position] = sizes, is_bright
-            prepared.is_measured[position] = True
-            row += 1
-    return prepared
+                if stamp := self._stamps.get(position):  # The file may have grown since.
+                    self.prepared.stamps[position] = stamp
+                self.prepared.fail(position, error, self._task.locators[position])
+
+    def fetch(self, position: int, locator: tuple[Any, ...]) -> Fetched | None:
+        fetched = self._reader.fetch(place := Locator._make(locator))
+        self._stamps[position], self._footers[position] = fetched.stamp, place.footer
+        self.prepared.digests[position] = digest = fetched.digest()
+        return None if digest == self._task.expected.get(position) else fetched
+
+    def decode(self, position: int, fetched: Fetched) -> np.ndarray:
+        depths = self._task.bit_depths
+        bit_depth = (depths[position] or 0) if depths else 0
+        return pixels_of(Described(fetched.content(), bit_depth, self._footers[position]))
+
+    def describe(self, position: int, image: np.ndarray) -> np.ndarray:
+        on_black, extents, is_bright = light_on_black(self._preprocessing.crop(image))
+        self.prepared.extents[position], self.prepared.is_bright[position] = extents, is_bright
+        self.prepared.descriptors[position] = describe(on_black)
+        return image
+
+    def measure_sizes(self, position: int, image: np.ndarray) -> np.ndarray:
+        is_bright = self.prepared.is_bright.item(position)
+        self.prepared.sizes[position] = measure_sizes(self._preprocessing.crop(image), is_bright)
+        return image
+
+    def make_input(self, position: int, image: np.ndarray) -> None:
+        self._pixels[self._row] = self._preprocessing.apply(image)
+        self.prepared.is_measured[position] = True
+        self._row += 1
+
+
+def _in_groups(
+    images: Iterable[tuple[int, A]], bytes_of: Callable[[A], int]
+) -> Iterator[list[tuple[int, A]]]:
+    group, size = [], 0
+    for position, image in images:
+        group.append((position, image))
+        if (size := size + bytes_of(image)) >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 class _Watchdog:

@@ -51,13 +51,19 @@ class _FoldersIn:
         return str(name) in self.catalogue.folders(self.folder)
 
 
-def walk(root: Place, prefix: str = "", avoid: Path | None = None) -> Iterator[Source]:
-    """Yield an input's sources. `prefix` starts every id, and `avoid` is the run's own folder."""
+def walk(
+    root: Place, prefix: str = "", avoid: Path | None = None, signed: bool = True
+) -> Iterator[Source]:
+    """Yield an input's sources. `prefix` starts every id, and `avoid` is the run's own folder.
+
+    A walk that is not `signed` is quicker, because it does not ask for each image's size and time.
+    It serves to count images, but its folders' signatures must not be compared or stored.
+    """
     if isinstance(root, Url) and root.is_dir():
         with walking(top := str(root).rstrip("/")) as catalogue:
             yield from _walk_bucket(top, prefix, catalogue, loose=True)
     elif root.is_dir():
-        yield from _walk(str(root), prefix, FolderTree.at(root, avoid), loose=True)
+        yield from _walk(str(root), prefix, FolderTree.at(root, avoid), True, signed)
     elif is_bin_file(root.name):
         yield Bin(str(root), prefix + root.name, is_asked_for=True)
     elif is_list_name(root.name):
@@ -77,10 +83,10 @@ def _is_source(name: str) -> bool:
     return _kind(name) is not None
 
 
-def _walk(folder: str, id: str, tree: FolderTree, loose: bool) -> Iterator[Source]:
+def _walk(folder: str, id: str, tree: FolderTree, loose: bool, signed: bool) -> Iterator[Source]:
     """Walk a local folder. Below an EcoTaxa table, images are not `loose` but the table's."""
     try:
-        listing = _list(folder, tree.avoid)
+        listing = _list(folder, tree.avoid, signed)
     except OSError as error:
         yield Unlisted(folder_name(id), error)
         return
@@ -89,7 +95,7 @@ def _walk(folder: str, id: str, tree: FolderTree, loose: bool) -> Iterator[Sourc
     # Folders go first, so that a day's loose images hold its rows, and its packed copy does not.
     for name, inner in tree.enter(folder, listing.folders):
         path, below = path_in(folder, name), join(id, printable(name))
-        sources = _walk(path, below, inner, loose and not listing.has_table)
+        sources = _walk(path, below, inner, loose and not listing.has_table, signed)
         is_working = is_working_folder(name, listing.folders)
         yield from map(WorkingFiles, sources) if is_working else sources
     yield from _file_sources(folder, id, listing)
@@ -132,7 +138,7 @@ def _file_sources(folder: str, id: str, listing: _Listing) -> Iterator[Source]:
             yield WorkingFiles(source) if is_working_file(folder, name) else source
 
 
-def _list(folder: str, avoid: str) -> _Listing:
+def _list(folder: str, avoid: str, signed: bool = True) -> _Listing:
     """Scan a folder. Its signature covers each image's name, size and time: see `Source`.
 
     Even when an archive has nothing new, this loop runs for each of its files, so keep it short.
@@ -143,7 +149,7 @@ def _list(folder: str, avoid: str) -> _Listing:
             name = file.name
             if is_image(name) and not is_folder(file):
                 images += 1
-                total += file_hash(file)
+                total += file_hash(file) if signed else 0
                 if first_image is None or name < first_image:
                     first_image = name
                 continue

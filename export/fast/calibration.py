@@ -27,19 +27,17 @@ from ...engine.pipeline.streams import batched, map_ahead
 from ...engine.settings import Settings
 from ...engine.sources.subset import sample_images
 from ..reference_images import ReferenceImages
-from .int8 import quantise
-from .stage_selection import (
+from .candidates import (
     Outcomes,
     Pass,
     Record,
-    Selection,
-    by_class,
-    choose,
-    images_needed,
+    from_every_view,
     interleave,
     make_candidates,
     outcomes_of,
 )
+from .int8 import quantise
+from .stage_selection import Selection, by_class, choose, images_needed
 from .student import Student, add_students, input_hash
 
 log = logging.getLogger(__name__)
@@ -48,7 +46,9 @@ log = logging.getLogger(__name__)
 CALIBRATION_SALT = b"calibration"
 
 _RANGE_IMAGES = 128
-_SHIFTED_IMAGES = 500
+# At most so many images shape the stages, so that all the others can test them.
+_FIT_IMAGES = 500
+_MOST_INT8_PASSES = 12
 
 
 @dataclass(frozen=True)
@@ -195,20 +195,18 @@ def _write_int8(bundle: Bundle, paths: list[Path], earlier: Bundle | None) -> No
 
 
 def _pools(manifest: Manifest, students: list[str], suffix: str) -> dict[str, list[Pass]]:
-    """Return the passes of each pool, cheapest pool first. `students` are in that order too."""
+    """Return the passes that may be combined. Each student makes one, in the first pool."""
     members, views = [member.name for member in manifest.members], len(manifest.views)
-    pools = {}
-    if students:
-        # Each student's answer adds to those before it, since their errors partly cancel.
-        pools["student"] = interleave(students, views)[: len(students) + 1]
-    if suffix:
-        pools["int8"] = interleave([name + suffix for name in members], views)[:12]
-    return {**pools, "members": interleave(members, views)}
+    first = interleave(students, views)[: len(students)]
+    if not suffix:
+        return {"members": first + interleave(members, views)}
+    int8 = interleave([name + suffix for name in members], views)[:_MOST_INT8_PASSES]
+    return {"int8": first + int8, "members": interleave(members, views)}
 
 
 def _search(bundle: Bundle, draft: FastMode, paths: list[Path], suffix: str) -> FastMode | None:
     """Choose and test the stages. `suffix` turns a network's name into its cheapest graph's."""
-    manifest, cut = bundle.manifest, len(paths) // 3
+    manifest, cut = bundle.manifest, min(len(paths) // 3, _FIT_IMAGES)
     names = [network.name for network in manifest.networks]
     graphs = list(dict.fromkeys([*(name + suffix for name in names), *names]))
     with closing(open_with_int8(bundle, graphs, Settings())) as backend:
@@ -217,18 +215,21 @@ def _search(bundle: Bundle, draft: FastMode, paths: list[Path], suffix: str) -> 
             return record_passes(backend, graphs, inputs, len(manifest.views))
 
         seconds = time_passes(backend, graphs, bundle)
-        students = sorted((one.name + suffix for one in draft.students), key=seconds.__getitem__)
-        candidates = make_candidates(_pools(manifest, students, suffix))
-
-        def outcomes(passes: Record) -> Outcomes:
-            return outcomes_of(candidates, passes, manifest.mean)
-
-        fit = outcomes(record(model_inputs(bundle, paths[:cut])))
+        fitting = record(model_inputs(bundle, paths[:cut]))
         passes = record(model_inputs(bundle, paths[cut:]))
-        shifted = {
-            name: outcomes(record(model_inputs(bundle, paths[: min(cut, _SHIFTED_IMAGES)], change)))
+        altered = {
+            name: record(model_inputs(bundle, paths[:cut], change))
             for name, change in PERTURBATIONS.items()
         }
+    students = sorted((one.name + suffix for one in draft.students), key=seconds.__getitem__)
+    exact = interleave(names[: len(manifest.members)], len(manifest.views))
+    steadied = from_every_view(fitting)
+    candidates = make_candidates(_pools(manifest, students, suffix), exact, steadied, seconds)
+
+    def outcomes(passes: Record) -> Outcomes:
+        return outcomes_of(candidates, passes, manifest.mean)
+
+    fit, shifted = outcomes(steadied), {name: outcomes(one) for name, one in altered.items()}
     # A GPU runs each int8 graph's float twin, so the promise must hold for those too.
     test = outcomes(passes)
     twins = outcomes({graph: passes[graph.removesuffix(INT8_SUFFIX)] for graph in graphs})
@@ -252,7 +253,7 @@ def _search(bundle: Bundle, draft: FastMode, paths: list[Path], suffix: str) -> 
     classes = by_class(selection.agrees(test, error_cost), test.labels[-1])
     evidence = {
         "caution": error_cost,  # This is the stored name.
-        "fit": figures(fit),
+        "fit": figures(outcomes(fitting)),
         "test": figures(test),
         "twins": figures(twins),
         "shifted": {name: figures(found) for name, found in shifted.items()},

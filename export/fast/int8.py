@@ -15,29 +15,17 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import TensorProto, helper, numpy_helper, parser
+from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from scipy import linalg
 
 from ...engine.errors import CodendError
+from .int8_input import add_shortcut, input_range, keep_bytes
 
 # This share of the mean variance is added to each, because there are few images for each input.
 _DAMPING = 0.01
-
-_CONDITION = """
-    upright () => () {
-        upright_zero = Constant <value_ints = [0]> ()
-        upright_one = Constant <value_ints = [1]> ()
-        upright_count = Shape (order)
-        upright_ones = Expand (upright_one, upright_count)
-        upright_axis = Constant <value_int = 0> ()
-        upright_order = CumSum <exclusive = 1> (upright_ones, upright_axis)
-        upright_given = Cast <to = 7> (order)
-        upright_gaps = Sub (upright_given, upright_order)
-        upright_distance = ReduceL1 (upright_gaps)
-        upright = Equal (upright_distance, upright_zero)
-    }
-"""
+# A range is the mean of the batches' extremes, or one outlier would coarsen it.
+_MEAN_RANGES = {"CalibMovingAverage": True}
 
 
 class _Feed(CalibrationDataReader):
@@ -60,29 +48,49 @@ def quantise(graph: Path, output: Path, images: np.ndarray) -> None:
         _fold(graph, folded)
         original = onnx.load(folded)
         operators = {node.op_type for node in original.graph.node}
-        # A transformer collapses unless only the products with its weights are quantised.
         transformer = "Softmax" in operators or "LayerNormalization" in operators
-        kinds = ["MatMul"] if transformer else ["Conv", "Relu", "Add", "MaxPool"]
+        options = _transformer_options(original) if transformer else _cnn_options(original)
         try:
             quantize_static(
                 folded,
                 output,
                 _Feed(images),
-                op_types_to_quantize=kinds,
                 per_channel=True,
                 reduce_range=True,
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
-                # A range is the mean of the batches' extremes, or one outlier would coarsen it.
-                extra_options={"MatMulConstBOnly": True, "CalibMovingAverage": not transformer},
+                **options,
             )
         except Exception as error:  # The quantiser raises many kinds of error.
             raise CodendError(f"{graph.stem} cannot be quantised ({error}): drop --int8") from None
     if not transformer:
         quantised = onnx.load(output)
         round_again(quantised, original, _feeds(images))
-        add_shortcut(quantised)
+        if takes_bytes := bool(input_range(original)):
+            keep_bytes(quantised)
+        add_shortcut(quantised, TensorProto.UINT8 if takes_bytes else TensorProto.FLOAT)
         onnx.save(quantised, output)
+
+
+def _cnn_options(model: onnx.ModelProto) -> dict[str, Any]:
+    return {
+        "op_types_to_quantize": ["Conv", "Relu", "Add", "MaxPool"],
+        "extra_options": {**_MEAN_RANGES, "TensorQuantOverrides": input_range(model)},
+    }
+
+
+def _transformer_options(model: onnx.ModelProto) -> dict[str, Any]:
+    """Quantise only the inputs of the products with weights. Attention and outputs stay floats.
+
+    A transformer has a few very large values, beside which 8 bits would lose all the others.
+    """
+    weights = {tensor.name for tensor in model.graph.initializer}
+    products = [node for node in model.graph.node if node.op_type == "MatMul"]
+    return {
+        "op_types_to_quantize": ["MatMul"],
+        "nodes_to_exclude": [node.name for node in products if node.input[1] not in weights],
+        "extra_options": {**_MEAN_RANGES, "OpTypesToExcludeOutputQuantization": ["MatMul"]},
+    }
 
 
 def _fold(graph: Path, output: Path) -> None:
@@ -191,36 +199,3 @@ def _patches(images: np.ndarray, kernel: tuple[int, ...], options: dict[str, Any
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {item.name: helper.get_attribute_value(item) for item in node.attribute}
-
-
-def add_shortcut(model: onnx.ModelProto) -> None:
-    """Let the graph skip the gathering of pixels for the upright view. Its answers do not change.
-
-    A first stage asks only for the upright view, and gathering is a sixth of a small student's
-    time.
-    """
-    nodes = list(model.graph.node)
-    along_pixels = helper.make_attribute("axis", 1)
-    gather = next(n for n in nodes if n.op_type == "Gather" and along_pixels in n.attribute)
-    pixels, order = gather.input
-    condition = parser.parse_graph(_CONDITION).node
-    for node in condition:  # The real name may hold characters that the parser refuses.
-        node.input[:] = [order if name == "order" else name for name in node.input]
-    # The pixels are sliced, because a black pixel may follow the image's own.
-    bounds = ["upright_zero", "upright_count", "upright_one"]
-    choice = helper.make_node(
-        "If",
-        ["upright"],
-        gather.output,
-        then_branch=_branch(helper.make_node("Slice", [pixels, *bounds], ["upright_pixels"])),
-        else_branch=_branch(helper.make_node("Gather", [pixels, order], ["turned_pixels"], axis=1)),
-    )
-    place = nodes.index(gather)
-    nodes[place : place + 1] = [*condition, choice]
-    model.graph.ClearField("node")
-    model.graph.node.extend(nodes)
-
-
-def _branch(node: onnx.NodeProto) -> onnx.GraphProto:
-    output = helper.make_tensor_value_info(node.output[0], TensorProto.FLOAT, None)
-    return helper.make_graph([node], node.output[0], [], [output])

@@ -1,9 +1,9 @@
 """Fast mode's stages and margins are chosen and tested on recorded passes. No model runs here.
 
-A candidate is a stage that might be kept: the first few passes of a pool of similar graphs. On
-close calls its margin strays from exact mode's by about its `noise`, so the odds that it is wrong
-fall as exp(-margin / noise). An image goes on to the next stage while those odds, times the
-`error_cost` of a disagreement, exceed the cost of going on. Costs are shares of exact mode's time:
+A candidate is a stage that might be kept: see `candidates.py`. On close calls its margin strays
+from exact mode's by about its `noise`, so the odds that it is wrong fall as exp(-margin / noise).
+An image goes on to the next stage while those odds, times the `error_cost` of a disagreement,
+exceed the cost of going on. Costs are shares of exact mode's time:
 
     margin = noise * log(error_cost / cost of going on)
 
@@ -11,21 +11,16 @@ So one number sets all the margins, and disagreement is spent where it saves the
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
 
-from ...engine.bundle.manifest import Mean, Stage
+from ...engine.bundle.manifest import Stage
 from ...engine.inference.agreement import Agreement, binomial_tail
-from ...engine.inference.scoring import add_up, average, margins
+from .candidates import Candidate, Outcomes, Pass, by_graph
 
-Pass = tuple[str, int]
-# A record maps each graph to its log-scores (images, views, classes).
-Record = dict[str, np.ndarray]
-
-_STOPS = (1, 2, 3, 6, 12)
 # This share of a candidate's images, those with the least margin, counts as its close calls.
 _CLOSE_CALLS = 0.1
 
@@ -35,62 +30,6 @@ SHIFTED_AGREEMENT = 0.98
 
 # Margins follow the logarithm, so the steps are fine where calibrations end, and coarse far above.
 _ERROR_COSTS = np.exp(np.geomspace(80, 1, 250) - 6).tolist()
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A candidate stage holds the first few passes of a pool."""
-
-    pool: str
-    passes: tuple[Pass, ...]
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """These arrays (candidates, images) hold each candidate's answers. The last is exact mode.
-
-    `lead` is exact mode's log-score for the candidate's label, less its best log-score for any
-    other class. It is negative where the candidate is wrong.
-    """
-
-    labels: np.ndarray
-    margins: np.ndarray
-    lead: np.ndarray
-
-
-def interleave(graphs: Sequence[str], views: int) -> list[Pass]:
-    """Return every pass, ordered so that each differs from the last in both member and view."""
-    return [(g, (turn + m) % views) for turn in range(views) for m, g in enumerate(graphs)]
-
-
-def by_graph(passes: Sequence[Pass]) -> dict[str, list[int]]:
-    """Group passes by their graph, as a `Stage` lists them."""
-    views: dict[str, list[int]] = {}
-    for graph, view in passes:
-        views.setdefault(graph, []).append(view)
-    return views
-
-
-def make_candidates(pools: dict[str, list[Pass]]) -> list[Candidate]:
-    """Return the candidates of all pools. The cheapest pool is first, and exact mode's is last."""
-    return [
-        Candidate(pool, tuple(passes[:stop]))
-        for pool, passes in pools.items()
-        for stop in sorted({min(stop, len(passes)) for stop in (*_STOPS, len(passes))})
-    ]
-
-
-def outcomes_of(candidates: Sequence[Candidate], record: Record, mean: Mean) -> Outcomes:
-    raw = []
-    for candidate in candidates:
-        log_scores = np.stack([record[graph][:, view] for graph, view in candidate.passes], axis=1)
-        raw.append(average(add_up(log_scores, mean), len(candidate.passes), mean))
-    labels = np.array([scores.argmax(axis=1) for scores in raw])
-    exact = np.log(raw[-1] + 1e-300)
-    second, top = np.sort(exact, axis=1)[:, -2:].T
-    own = np.take_along_axis(exact, labels.T, axis=1).T
-    lead = own - np.where(labels == labels[-1], second, top)
-    return Outcomes(labels=labels, margins=np.array([margins(one) for one in raw]), lead=lead)
 
 
 @dataclass(frozen=True)
@@ -112,11 +51,11 @@ class Selection:
         cls, candidates: Sequence[Candidate], found: Outcomes, seconds: dict[str, float]
     ) -> "Selection":
         """Return a selection of every candidate. `seconds` gives each graph's time for a pass."""
-        exact = candidates[-1].passes
+        exact = candidates[-1].weights
         exact_seconds = sum(seconds[member] for member, _ in exact)
         costs = {graph: time / exact_seconds for graph, time in seconds.items()}
         # Going on costs about as much again, and what a student finds hard soon needs a member.
-        spent = np.array([sum(costs[graph] for graph, _ in one.passes) for one in candidates])
+        spent = np.array([sum(costs[graph] for graph, _ in one.weights) for one in candidates])
         return cls(
             candidates=candidates,
             noise=np.array(list(map(_noise, found.margins, found.lead))),
@@ -142,15 +81,18 @@ class Selection:
 
     def cost(self, found: Outcomes, error_cost: float) -> float:
         """Return the mean model time for an image, as a share of exact mode's."""
-        steps = [sum(self.costs[graph] for graph, _ in passes) for passes in self._steps()]
+        steps = [sum(self.costs[graph] for graph, _ in new) for _, new in self._steps()]
         return float(np.cumsum(steps)[self.exits(found, error_cost)].mean())
 
     def pruned(self, found: Outcomes, error_cost: float) -> "Selection":
-        """Drop the stages that save less than 1%, one by one and the least useful first."""
+        """Drop the stages that add no pass or save less than 1%, the least useful first."""
         shorter = [
             replace(self, kept=tuple(number for number in self.kept if number != dropped))
             for dropped in self.kept[:-1]
         ]
+        for without, (_, new) in zip(shorter, self._steps(), strict=False):
+            if not new:
+                return without.pruned(found, error_cost)
         best = min(shorter, key=lambda selection: selection.cost(found, error_cost), default=None)
         if best is None or best.cost(found, error_cost) > 1.01 * self.cost(found, error_cost):
             return self
@@ -159,26 +101,30 @@ class Selection:
     def stages(self, error_cost: float, suffix: str = "") -> tuple[Stage, ...]:
         """Return the stages. `suffix` ends each name but the last, which is always "exact"."""
         stages = []
-        for number, step in zip(self.kept, self._steps(), strict=True):
+        for number, (earlier, new) in zip(self.kept, self._steps(), strict=True):
             candidate, last = self.candidates[number], number == self.kept[-1]
+            weights = [candidate.weights.get(one, 0.0) for one in (*earlier, *new)]
             stages.append(
                 Stage(
-                    name="exact" if last else f"{candidate.pool}-{len(candidate.passes)}{suffix}",
-                    passes=by_graph(step),
+                    name=candidate.name if last else candidate.name + suffix,
+                    passes=by_graph(new),
                     margin=None if last else float(self.margins(error_cost)[number]),
-                    fresh=len(step) == len(candidate.passes),
+                    fresh=not earlier,
+                    weights=weights if len(set(weights)) > 1 else None,
                 )
             )
         return tuple(stages)
 
-    def _steps(self) -> list[tuple[Pass, ...]]:
-        """Return the passes that each stage adds to the stage before it."""
-        made: dict[str, int] = {}
-        steps = []
+    def _steps(self) -> Iterator[tuple[list[Pass], list[Pass]]]:
+        """Yield the passes that each stage takes over from earlier ones, and those that it adds."""
+        made: list[Pass] = []
         for candidate in (self.candidates[number] for number in self.kept):
-            steps.append(candidate.passes[made.get(candidate.pool, 0) :])
-            made[candidate.pool] = len(candidate.passes)
-        return steps
+            if candidate.weights.keys().isdisjoint(made):
+                made = []
+            added = by_graph([one for one in candidate.weights if one not in made])
+            new = [(graph, view) for graph, views in added.items() for view in views]
+            yield made, new
+            made = made + new
 
 
 def _noise(margins: np.ndarray, lead: np.ndarray) -> float:
@@ -209,19 +155,21 @@ def choose(
     each way in which the stages may be run.
     """
 
-    def fits(stages: Selection, error_cost: float) -> bool:
+    def is_robust(stages: Selection, error_cost: float) -> bool:
         floor = min(agreement, SHIFTED_AGREEMENT)
-        robust = all(stages.agrees(found, error_cost).mean() >= floor for found in shifted)
-        return robust and stages.agrees(fit, error_cost).mean() >= agreement
+        return all(stages.agrees(found, error_cost).mean() >= floor for found in shifted)
+
+    def fits(error_cost: float) -> bool:
+        agrees = selection.agrees(fit, error_cost)
+        return agrees.mean() >= agreement and is_robust(selection, error_cost)
 
     def holds(stages: Selection, error_cost: float) -> bool:
-        return fits(stages, error_cost) and all(
+        return is_robust(stages, error_cost) and all(
             proves(stages.agrees(test, error_cost), test.labels[-1], agreement) for test in tests
         )
 
     # The test will need a higher error cost than the fit does, so prune at a somewhat higher one.
-    fitted = _least(lambda cost: fits(selection, cost)) or _ERROR_COSTS[0]
-    pruned = selection.pruned(fit, 1.5 * fitted)
+    pruned = selection.pruned(fit, 1.5 * (_least(fits) or _ERROR_COSTS[0]))
     error_cost = _least(lambda cost: holds(pruned, cost))
     return None if error_cost is None else (pruned, error_cost)
 

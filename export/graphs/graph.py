@@ -58,6 +58,25 @@ def save_graph(model: onnx.ModelProto, path: Path, weights: Path) -> None:
     path.write_bytes(model.SerializeToString())
 
 
+def reorder_gelu(graph: onnx.GraphProto) -> None:
+    """Turn each x * (0.5 * (erf + 1)) into (x * 0.5) * (erf + 1), which gives the same values.
+
+    torch writes a GELU in the first way. ONNX Runtime fuses only the second into one operator.
+    """
+    makers = {node.output[0]: node for node in graph.node}
+    for outer in graph.node:
+        chain = [outer]
+        for position in (1, 1, 0, 0):  # These inputs lead from the product back to the division.
+            inputs = chain[-1].input
+            name = inputs[position] if position < len(inputs) else ""
+            chain.append(makers.get(name, onnx.NodeProto()))
+        if [node.op_type for node in chain] == ["Mul", "Mul", "Add", "Erf", "Div"]:
+            inner, x = chain[1], outer.input[0]
+            if x == chain[-1].input[0]:
+                half, sum_with_erf = inner.input
+                inner.input[:], outer.input[:] = (x, half), (inner.output[0], sum_with_erf)
+
+
 def check_images(preprocessing: Preprocessing) -> np.ndarray:
     return np.stack([preprocessing.apply(image) for image in draw_organisms(5)])
 

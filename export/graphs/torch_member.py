@@ -24,7 +24,7 @@ from ...engine.bundle.views import TIE_BREAK
 from ...engine.errors import CodendError
 from ...engine.images.preprocessing import Preprocessing
 from ..checkpoints.checkpoint import Checkpoint
-from .graph import OPSET, check_graph, save_graph
+from .graph import OPSET, check_graph, reorder_gelu, save_graph
 from .winograd import MIN_PASSES, write_winograd
 
 # torchvision's Inception and GoogLeNet have these extra classifiers, which serve only in training.
@@ -194,5 +194,6 @@ def _template(module: MemberModule) -> onnx.ModelProto:
     for initializer in template.graph.initializer:
         if initializer.name in tensors:
             initializer.ClearField("raw_data")
+    reorder_gelu(template.graph)
     # This returns a copy, because protobuf frees a cleared field only with its whole message.
     return onnx.load_from_string(template.SerializeToString())

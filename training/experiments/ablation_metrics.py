@@ -16,7 +16,7 @@ from ...engine.bundle.member_module import MemberModule
 from ...engine.bundle.network import build_network
 from ...engine.bundle.views import equally_spaced
 from ...engine.files import atomic, read_json
-from ...engine.inference.scoring import add_up
+from ...engine.inference.scoring import mean_of_passes
 from ...engine.labels.labelled_images import LabelledImage
 from ..data.dataset import Dataset
 from ..networks.member import Task
@@ -126,12 +126,13 @@ def score_setting(
     subsets = _member_subsets(setting, len(members))
 
     def measure(name: str) -> tuple[dict[str, MeanAndSpread], dict[str, MeanAndSpread]]:
-        totals = np.array([add_up(m.log_scores(name, views), setting.mean) for m in members])
+        passes = [member.log_scores(name, views) for member in members]
         truth = np.array([image.label for image in tests[name].images])
         cuts = tests[name].sizes.cumsum()[:-1]
         micro, macro = [], []
         for subset in subsets:
-            answers = np.array(classes)[totals[list(subset)].sum(0).argmax(1)]
+            chosen = np.concatenate([passes[member] for member in subset], axis=1)
+            answers = np.array(classes)[mean_of_passes(chosen, setting.mean).argmax(1)]
             cells = map(score, np.split(truth, cuts), np.split(answers, cuts))
             micro.append(score(truth, answers))
             macro.append(mean_metrics(list(cells)))

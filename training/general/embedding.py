@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -34,9 +34,15 @@ class Embedded:
     images: list[LabelledImage]
     rows: pa.Table
     inputs: np.ndarray
+    _in_stages: dict[str, pa.Table] = field(default_factory=dict)
 
     def in_stage(self, networks: Bundle, stage: Stage) -> pa.Table:
         """Return the rows that have `inputs`, with the embeddings that a fast stage gives them."""
+        if stage.name not in self._in_stages:
+            self._in_stages[stage.name] = self._embed_in(networks, stage)
+        return self._in_stages[stage.name]
+
+    def _embed_in(self, networks: Bundle, stage: Stage) -> pa.Table:
         assert networks.manifest.fast
         fast = replace(networks.manifest.fast, stages=(stage,))
         bundle = replace(networks, manifest=replace(networks.manifest, fast=fast))

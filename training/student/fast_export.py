@@ -20,7 +20,7 @@ from .training_set import held_out_of
 log = logging.getLogger(__name__)
 
 _MOST_COPIES = 8
-_EPOCHS = 12
+_EPOCHS = 6
 
 
 def export_fast(
@@ -28,7 +28,7 @@ def export_fast(
     archive: str | Path,
     output: str | Path,
     *,
-    lessons: int = 60_000,
+    lessons: int = 30_000,
     agreement: float = 0.995,
     **options: Any,
 ) -> Bundle:

@@ -24,7 +24,7 @@ from ...engine.sharding import stable_hash
 from ...engine.sources.subset import sample_images
 from ...engine.store.run import open_run
 from ...export.fast.calibration import CALIBRATION_SALT
-from ...export.fast.stage_selection import by_graph, interleave
+from ...export.fast.candidates import by_graph, interleave
 from ...export.fast.student import input_hash
 from ...export.reference_images import MAX_HELD_OUT
 from ...kernels.resample import shrink
@@ -33,8 +33,11 @@ from .copies import changed_copy
 log = logging.getLogger(__name__)
 
 _PART_IMAGES = 1024
-# This many passes stray from the whole ensemble far less than a student does, so they suffice.
-_TEACHER_PASSES = 3
+# With so many images, calibration can prove the default promise although two of them disagree.
+_FOR_CALIBRATION = 1800
+# The teacher stops after so many passes if its top class leads by so much. A student needs good
+# scores only for close calls, and 3 passes stray from the ensemble far less than a student does.
+_TEACHER_STAGES = {1: 4.0, 2: 2.0, 3: None}
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def gather_training_set(
         raise too_few
     known = _scores_in(run, bundle, ids) if run else {}
     folder.mkdir(exist_ok=True)
-    with closing(Model(_with_teacher_stage(bundle), Settings(device=device, mode="fast"))) as model:
+    with closing(Model(_as_teacher(bundle), Settings(device=device, mode="fast"))) as model:
         teacher = _Teacher(model, known, size)
         held_out = teacher.score(sample[:held], 0, folder / "held-out")
         training = teacher.score(sample[held:], copies, folder / "lessons")
@@ -82,19 +85,26 @@ def gather_training_set(
 
 def held_out_of(images: int) -> int:
     """Return how many to hold out: a tenth, or up to a quarter if calibration needs more."""
-    return min(max(images // 10, min(images // 4, 1000)), MAX_HELD_OUT)
+    return min(max(images // 10, min(images // 4, _FOR_CALIBRATION)), MAX_HELD_OUT)
 
 
-def _with_teacher_stage(bundle: Bundle) -> Bundle:
+def _as_teacher(bundle: Bundle) -> Bundle:
     """Return the bundle with a fast mode of a few of exact mode's passes, in int8 if possible."""
     manifest = bundle.manifest
     graphs = [
         name + INT8_SUFFIX if bundle.graph(name + INT8_SUFFIX).is_file() else name
         for name in manifest.exact.passes
     ]
-    passes = interleave(graphs, len(manifest.views))[:_TEACHER_PASSES]
-    stage = Stage("teacher", by_graph(passes), fresh=True)
-    return Bundle(bundle.path, replace(manifest, fast=FastMode((stage,), agreement=0)))
+    passes = interleave(graphs, len(manifest.views))
+    stages = [
+        Stage(f"teacher-{stop}", by_graph(passes[start:stop]), margin, fresh=start == 0)
+        for start, (stop, margin) in zip(
+            [0, *_TEACHER_STAGES], _TEACHER_STAGES.items(), strict=False
+        )
+        if start < len(passes)
+    ]
+    stages[-1] = replace(stages[-1], margin=None)
+    return Bundle(bundle.path, replace(manifest, fast=FastMode(tuple(stages), agreement=0)))
 
 
 def _scores_in(path: Path, bundle: Bundle, ids: list[str]) -> dict[str, np.ndarray]:
@@ -160,9 +170,10 @@ class _Teacher:
     ) -> TrainingSet:
         scores = np.empty((len(inputs), len(self.model.bundle.classes)), np.float32)
         pixels = np.empty((len(inputs), self.size, self.size, 3), np.uint8)
-        for row, (image, stored) in enumerate(zip(inputs, known, strict=True)):
-            small = shrink_input(torch.from_numpy(image).permute(2, 0, 1)[None].float(), self.size)
-            pixels[row] = small[0].permute(1, 2, 0).round()
+        for rows in batched(range(len(inputs)), 64):
+            batch = torch.from_numpy(np.stack([inputs[row] for row in rows])).permute(0, 3, 1, 2)
+            pixels[rows] = shrink_input(batch.float(), self.size).permute(0, 2, 3, 1).round()
+        for row, stored in enumerate(known):
             if stored is not None:
                 scores[row] = stored
         unscored = (row for row, stored in enumerate(known) if stored is None)

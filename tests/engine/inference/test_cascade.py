@@ -91,6 +91,24 @@ def assert_as_by_hand(answered, mean, stages):
         assert answers.audit.tolist() == [audit for _, _, audit in expected]
 
 
+@pytest.mark.parametrize("mean", ["geometric", "arithmetic"])
+def test_a_stage_weighs_its_own_passes_and_those_before_it(mean):
+    stages = (
+        STAGES[0],
+        Stage("mixed", {"a": [0], "b": [1]}, 1.5, weights=[0.2, 0.5, 0.3]),
+        Stage("exact", {"a": [1, 2, 3], "b": [2, 3, 0]}, weights=[0, *[1 / 8] * 8]),
+    )
+    ((images, answers),) = answer(Lookup(2, 8), [200], mean, stages)
+    assert set(answers.stage) == {0, 1, 2}
+    scores = np.exp([SCORES["s"][images, 0], SCORES["a"][images, 0], SCORES["b"][images, 1]])
+    weights = np.array([0.2, 0.5, 0.3])[:, None, None]
+    mixed = (scores**weights).prod(0) if mean == "geometric" else (scores * weights).sum(0)
+    ((_, exact),) = answer(Lookup(2, 8), [200], mean, None)
+    expected = np.choose(answers.stage[:, None], [scores[0], mixed, exact.raw])
+    np.testing.assert_allclose(answers.raw, expected, rtol=1e-5)
+    assert answers.audit[::7].tolist() == exact.label[::7].tolist()
+
+
 def test_rows_and_slots_are_used_again_and_again():
     answered = answer(Lookup(1, 1), [MAX_CHUNK, 100, 0, 1] * 6, stages=AFRESH)
     assert_as_by_hand(answered, "geometric", AFRESH)

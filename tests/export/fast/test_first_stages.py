@@ -2,20 +2,27 @@
 
 import json
 import shutil
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from threading import Barrier
 
 import numpy as np
+import onnx
 import pytest
+import torch
 from archives import encode, write_files
-from onnxruntime import InferenceSession
+from onnxruntime import InferenceSession, SessionOptions
+from timm.models import VisionTransformer
+from torch import nn
 
-from codend.engine import Classifier, CodendError, open_bundle
+from codend.engine import Classifier, CodendError, Preprocessing, open_bundle
 from codend.engine.backends.int8 import open_with_int8
 from codend.engine.backends.onnxruntime import cpu_session
 from codend.engine.bundle.bundle import Bundle
+from codend.engine.bundle.member_module import MemberModule
+from codend.engine.bundle.views import equally_spaced
 from codend.engine.images.decoding import read_image
 from codend.engine.images.perturbations import PERTURBATIONS
 from codend.engine.images.synthetic import draw_organisms
@@ -24,6 +31,7 @@ from codend.export import export
 from codend.export.fast.calibration import Calibration, CalibrationImages, calibrate
 from codend.export.fast.int8 import quantise
 from codend.export.fast.student import read_students
+from codend.export.graphs.torch_member import trace
 from codend.training import distil
 
 # Stored weights, since a teacher trained here would be another one on each kind of CPU.
@@ -162,6 +170,48 @@ def test_int8_follows_its_member_and_ignores_batch_mates(tiny, tmp_path):
     np.testing.assert_allclose(scores(tmp_path / "int8.onnx", images[30:31]), narrow[:1], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("change", "size", "as_bytes"),
+    [({}, None, True), ({"std": (0.5,) * 3}, None, True), ({"mean": (0.5,) * 3}, None, False),
+     ({"std": (0.2, 0.5, 1)}, None, False), ({}, 16, False)],
+)  # fmt: skip
+def test_pixels_stay_bytes_where_they_are_only_scaled(change, size, as_bytes, tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)
+    preprocessing = Preprocessing(size=32, **change)
+    module = MemberModule(nn.Sequential(*layers), preprocessing, equally_spaced(4), size)
+    onnx.save(trace(module), tmp_path / "float.onnx")
+    images = np.stack([preprocessing.apply(image) for image in draw_organisms(16)])
+    quantise(tmp_path / "float.onnx", tmp_path / "int8.onnx", images)
+
+    nodes = onnx.load(tmp_path / "int8.onnx").graph.node
+    assert any(n.op_type == "Cast" and n.input == ["images"] for n in nodes) != as_bytes
+    for views in (np.array([0]), np.array([1, 2])):
+        (found,) = cpu_session(tmp_path / "int8.onnx").run(None, {"images": images, "views": views})
+        expected = module(torch.from_numpy(images), torch.from_numpy(views)).detach()
+        np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+def test_a_transformer_has_its_gelus_fused_and_only_its_weights_products_quantised(tmp_path):
+    torch.manual_seed(0)
+    network = VisionTransformer(32, 8, num_classes=4, embed_dim=32, depth=2, num_heads=2)
+    module = MemberModule(network, Preprocessing(size=32), equally_spaced(4))
+    onnx.save(trace(module), tmp_path / "float.onnx")
+    images = np.stack([Preprocessing(size=32).apply(image) for image in draw_organisms(16)])
+    quantise(tmp_path / "float.onnx", tmp_path / "int8.onnx", images)
+    expected = module(torch.from_numpy(images), torch.arange(4)).detach()
+
+    for graph, error, products in (("float", 1e-5, 0), ("int8", 0.02, 8)):
+        options = SessionOptions()
+        options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "run.onnx"), 3
+        session = InferenceSession(tmp_path / f"{graph}.onnx", options)
+        (found,) = session.run(None, {"images": images, "views": np.arange(4)})
+        np.testing.assert_allclose(found, expected, atol=error)
+        kinds = Counter(node.op_type for node in onnx.load(tmp_path / "run.onnx").graph.node)
+        assert kinds["Erf"] == 0 and kinds["Softmax"] == 2
+        assert kinds["MatMulIntegerToFloat"] + kinds["QLinearMatMul"] == products
+
+
 @pytest.mark.parametrize("views", [[0], [1], [0, 0], [3, 0]])
 def test_the_upright_shortcut_changes_no_view(views, quicker, unseen):
     images = np.stack([quicker.manifest.preprocessing.apply(image) for image in unseen[:5]])
@@ -176,7 +226,7 @@ def test_a_large_int8_call_is_shared_among_the_cores_and_answers_alike(monkeypat
     bundle, run = open_bundle(), InferenceSession.run
     images = np.stack([bundle.manifest.preprocessing.apply(i) for i in draw_organisms(50, seed=5)])
     inputs = {"images": images, "views": np.array([2, 0])}
-    (whole,) = cpu_session(bundle.graph("student.int8")).run(None, inputs)
+    (whole,) = cpu_session(bundle.graph("small.int8")).run(None, inputs)
     both = Barrier(2, timeout=60)  # broken unless two pieces run at once
 
     def side_by_side(*arguments):
@@ -184,9 +234,9 @@ def test_a_large_int8_call_is_shared_among_the_cores_and_answers_alike(monkeypat
         return run(*arguments)
 
     settings = Settings(device="cpu", cores=2)
-    with closing(open_with_int8(bundle, ["student.int8"], settings)) as backend:
+    with closing(open_with_int8(bundle, ["small.int8"], settings)) as backend:
         monkeypatch.setattr(InferenceSession, "run", side_by_side)
-        np.testing.assert_allclose(backend.run("student.int8", images, [2, 0]), whole, atol=1e-5)
+        np.testing.assert_allclose(backend.run("small.int8", images, [2, 0]), whole, atol=1e-5)
 
 
 def test_a_fast_mode_that_saves_nothing_says_so_and_says_what_would_help(

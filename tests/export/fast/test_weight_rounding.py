@@ -31,14 +31,14 @@ def test_outputs_stray_less_than_with_the_nearest_weights(seed):
     assert ours < 0.7 * nearest and np.abs(rounded).max() <= 64
 
 
-def test_the_built_in_students_int8_graph_gains(tmp_path, monkeypatch):
+def test_a_built_in_members_int8_graph_gains(tmp_path, monkeypatch):
     bundle = open_bundle()
     images = np.stack([bundle.manifest.preprocessing.apply(i) for i in draw_organisms(64, seed=5)])
     inputs = {"images": images[32:], "views": np.zeros(1, np.int64)}
-    (expected,) = cpu_session(bundle.graph("student")).run(None, inputs)
+    (expected,) = cpu_session(bundle.graph("member-1")).run(None, inputs)
 
     def error():
-        quantise(bundle.graph("student"), tmp_path / "int8.onnx", images[:32])
+        quantise(bundle.graph("member-1"), tmp_path / "int8.onnx", images[:32])
         return np.std(cpu_session(tmp_path / "int8.onnx").run(None, inputs)[0] - expected)
 
     ours = error()

@@ -55,7 +55,12 @@ def test_a_runs_scores_serve_the_images_and_copies_get_their_own(labelled, tmp_p
 
     inputs = {"images": training.pixels[38:], "views": np.arange(3)}
     (log_scores,) = cpu_session(bundle.graph("member-1.int8")).run(None, inputs)
-    expected = torch.from_numpy(log_scores).mean(1).softmax(1)
+    # The teacher stops after one, two or three passes, the sooner the surer it is.
+    means = torch.from_numpy(log_scores).cumsum(1) / torch.arange(1, 4)[:, None]
+    leads = -means.topk(2).values.diff()[..., 0]
+    stops = (leads > torch.tensor([4, 2, -1])).int().argmax(1)
+    assert len(stops.unique()) > 1
+    expected = means[torch.arange(len(stops)), stops].softmax(1)
     np.testing.assert_allclose(training.scores[38:], expected, atol=1e-4)
 
 
