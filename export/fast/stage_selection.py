@@ -177,11 +177,12 @@ def choose(
 def proves(agrees: np.ndarray, labels: np.ndarray, agreement: float) -> bool:
     """Return whether the whole is significantly above `agreement`, and no class is below it.
 
-    One wrong answer can therefore fail a class of a few images, though the average would absorb it.
+    Two wrong answers can fail a rare class, though the average would absorb them. Among dozens of
+    classes a single one cannot, because chance alone would often put one in some rare class.
     """
     above = binomial_tail(int((~agrees).sum()), len(agrees), 1 - agreement) <= RISK
     classes = by_class(agrees, labels).values()
-    return above and not any(found.is_below(agreement) for found in classes)
+    return above and not any(found.is_below(agreement, len(classes)) for found in classes)
 
 
 def by_class(agrees: np.ndarray, labels: np.ndarray) -> dict[int, Agreement]:

@@ -127,6 +127,12 @@ def test_a_rare_class_does_not_pay_for_the_average():
     assert not proves(np.arange(5004) != 5003, labels, 0.995)
 
 
+def test_among_many_classes_one_wrong_answer_is_chance_and_two_are_not():
+    labels = np.repeat(np.arange(30), [10, *[200] * 29])
+    assert proves(np.arange(len(labels)) >= 1, labels, 0.995)
+    assert not proves(np.arange(len(labels)) >= 2, labels, 0.995)
+
+
 def test_too_few_images_prove_nothing():
     needed = images_needed(0.995)
     assert proves(np.ones(needed, bool), np.zeros(needed), 0.995)
