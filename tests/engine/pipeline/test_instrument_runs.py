@@ -85,7 +85,9 @@ def test_stopped_between_any_two_tables(go, archive, tmp_path, monkeypatch, save
             go(archive, tmp_path / "run")
     # The copies are now met in the opposite order.
     sources = pipeline._Pipeline._sources
-    monkeypatch.setattr(pipeline._Pipeline, "_sources", lambda *a: reversed(list(sources(*a))))
+    monkeypatch.setattr(
+        pipeline._Pipeline, "_sources", lambda *a, **k: reversed(list(sources(*a, **k)))
+    )
     go(archive, tmp_path / "run")
     check(tmp_path / "run")
 

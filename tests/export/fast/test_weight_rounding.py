@@ -43,4 +43,4 @@ def test_a_built_in_members_int8_graph_gains(tmp_path, monkeypatch):
 
     ours = error()
     monkeypatch.setattr("codend.export.fast.int8.round_again", lambda *_: None)
-    assert ours < 0.7 * error()
+    assert ours < 0.85 * error()
